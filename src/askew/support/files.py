@@ -1,0 +1,71 @@
+"""Reading text and writing files that are either whole or absent."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from askew.support.errors import AskewError
+
+PathLike = str | os.PathLike[str]
+_PARTIAL = ".askew-partial-"
+
+
+def existing(path: PathLike) -> Path:
+    if not Path(path).exists():
+        raise AskewError(f"{path}: no such file or folder. Check the path.")
+    return Path(path)
+
+
+def visible_entries(folder: Path) -> list[Path]:
+    """List a folder in name order, without dot files such as macOS's `._name`."""
+    return sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise AskewError(
+            f"{path}: byte {error.start} is not UTF-8 text. Save the file as UTF-8."
+        ) from None
+
+
+def check_writable(path: Path) -> None:
+    """Refuse, before any long work, an output that could not be created."""
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise AskewError(f"{path}: cannot write in {folder}. Choose another output.")
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a hidden sibling of `path` to write, which replaces it if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{_PARTIAL}{secrets.token_hex(4)}{path.suffix}")
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Clear away what `atomic` left when its process was killed."""
+    for path in folder.glob(f"{_PARTIAL}*"):
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_text(path: Path) -> Iterator[TextIO]:
+    with atomic(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        yield file
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    with atomic(path) as partial:
+        partial.write_bytes(data)

@@ -1,0 +1,47 @@
+"""Spreading work that releases the GIL over threads.
+
+Numba's own `prange` is not used: its default thread pool aborts the process when two
+Python threads enter it at once, and detection calls the kernels from several.
+"""
+
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def cores() -> int:
+    """Count the cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_slices(work: Callable[[int, int], object], start: int, stop: int, least: int) -> None:
+    """Call `work(a, b)` on slices of [start, stop), one a core, each of at least `least` items."""
+    count = min(cores(), (stop - start) // max(least, 1))
+    if count < 2:
+        work(start, stop)
+        return
+    cuts = [start + (stop - start) * i // count for i in range(count + 1)]
+    with ThreadPoolExecutor(count - 1) as pool:
+        others = pool.map(work, cuts[1:-1], cuts[2:])
+        work(cuts[0], cuts[1])
+        list(others)
+
+
+def ahead(work: Callable[[T], R], items: Iterable[T], workers: int) -> Generator[R, None, None]:
+    """Map in order on threads, running a bounded number of items ahead of the consumer."""
+    pool = ThreadPoolExecutor(workers)
+    pending: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,75 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import rasterio
+import shapely
+from PIL import Image
+from shapely import affinity
+
+from askew.card import Card, Running
+
+UTM = {"crs": "EPSG:32631", "transform": rasterio.Affine(0.5, 0, 500_000, 0, -0.5, 0)}
+
+
+def polygon(box):
+    """The oracle's rectangle, built without askew."""
+    cx, cy, w, h, angle = box
+    upright = shapely.box(-w / 2, -h / 2, w / 2, h / 2)
+    return affinity.translate(affinity.rotate(upright, angle, (0, 0), use_radians=True), cx, cy)
+
+
+def shapely_iou(a, b):
+    a, b = np.array(a)[:, None], np.array(b)[None]
+    shared = shapely.area(shapely.intersection(a, b))
+    return shared / (shapely.area(a) + shapely.area(b) - shared)
+
+
+def random_boxes(rng, count, extent=100, sides=(0.5, 60)):
+    size = np.exp(rng.uniform(*np.log(sides), (count, 2)))
+    return np.column_stack([rng.uniform(0, extent, (count, 2)), size, rng.uniform(-7, 7, count)])
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text.encode())
+    return path
+
+
+def write_image(path, width=100, height=100):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.new("RGB", (width, height), (40, 80, 120)).save(path)
+    return path
+
+
+def write_raster(path, pixels, **profile):
+    height, width, count = pixels.shape
+    size = {"width": width, "height": height, "count": count, "dtype": pixels.dtype}
+    with rasterio.open(path, "w", **({"driver": "GTiff"} | size | UTM | profile)) as file:
+        file.write(pixels.transpose(2, 0, 1))
+    return path
+
+
+def make_card(classes=("thing",), **running):
+    defaults = {"stride": 32, "window": 1024, "max_window": 4096, "overlap": 200, "nms_iou": 0.2}
+    return Card(
+        architecture="test",
+        settings={},
+        classes=classes,
+        mean=(0,),
+        std=(1,),
+        running=Running(**defaults | running),
+    )
+
+
+def python(*args, env=None, **options):
+    """Run Python as a user would: `CI=true` alone silences some libraries' telemetry."""
+    hidden = ("CI", "NNCF_CI", "ORT_DISABLE_TELEMETRY", "HF_HUB_DISABLE_TELEMETRY")
+    env = {key: value for key, value in os.environ.items() if key not in hidden} | (env or {})
+    command = [sys.executable, *map(str, args)]
+    return subprocess.run(command, capture_output=True, text=True, env=env, **options)
+
+
+def command(*args, **options):
+    return python("-m", "askew", *args, **options)
