@@ -1,0 +1,173 @@
+"""Rotated rectangles, and the one convention that describes them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from askew.support.errors import AskewError
+
+_CORNER_SIGNS = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]])
+
+
+class Boxes:
+    """Rotated rectangles `(cx, cy, w, h, angle)`, each with a score and a class.
+
+    Units are pixels, y points down, and pixel (0, 0) spans [0, 1). The angle is in radians
+    from +x to the `w` side, clockwise on screen. Any angle and either order of sides is
+    accepted; `xywha` always has `w >= h` and the angle in [-pi/2, pi/2).
+
+    `labels` index `names`. Scores default to 1 and labels to 0.
+    """
+
+    __slots__ = ("labels", "names", "scores", "xywha")
+
+    def __init__(
+        self,
+        xywha: ArrayLike,
+        scores: ArrayLike | None = None,
+        labels: ArrayLike | None = None,
+        names: Sequence[str] = (),
+    ) -> None:
+        self.xywha = normalise(as_xywha(xywha))
+        count = len(self.xywha)
+        self.scores = np.ones(count) if scores is None else per_box(scores, count, "scores")
+        self.labels = np.zeros(count, np.int64)
+        self.names = tuple(names)
+        if labels is not None:
+            given = per_box(labels, count, "labels")
+            self.labels = given.astype(np.int64)
+            if ((self.labels != given) | (given < 0) | (given >= (len(names) or np.inf))).any():
+                raise AskewError("labels must be whole numbers from 0 that index names.")
+
+    @classmethod
+    def from_corners(
+        cls,
+        corners: ArrayLike,
+        scores: ArrayLike | None = None,
+        labels: ArrayLike | None = None,
+        names: Sequence[str] = (),
+    ) -> Boxes:
+        """Fit the smallest rectangle around each of (N, 4, 2) corners, given in any order."""
+        return cls(fit_rectangles(as_quads(corners)), scores, labels, names)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Boxes]) -> Boxes:
+        """Join one or more sets that share their class names."""
+        if len({part.names for part in parts}) != 1:
+            raise AskewError("Give one or more sets of boxes, all with the same class names.")
+        return cls(
+            np.concatenate([part.xywha for part in parts]),
+            np.concatenate([part.scores for part in parts]),
+            np.concatenate([part.labels for part in parts]),
+            parts[0].names,
+        )
+
+    @property
+    def corners(self) -> np.ndarray:
+        """(N, 4, 2) corners as (x, y), clockwise on screen; the first edge is a long one."""
+        return points_in(self.xywha, _CORNER_SIGNS)
+
+    @property
+    def envelopes(self) -> np.ndarray:
+        """(N, 4) tightest upright boxes, as left, top, right, bottom."""
+        corners = self.corners
+        return np.hstack([corners.min(axis=1), corners.max(axis=1)])
+
+    @property
+    def classes(self) -> list[str]:
+        """Each box's class name, or its label as text if there are no names."""
+        return [self.names[i] if self.names else str(i) for i in self.labels.tolist()]
+
+    def shifted(self, dx: float, dy: float) -> Boxes:
+        return Boxes(self.xywha + np.array([dx, dy, 0, 0, 0]), self.scores, self.labels, self.names)
+
+    def __len__(self) -> int:
+        return len(self.xywha)
+
+    def __getitem__(self, index: Any) -> Boxes:
+        """Select by position, slice, mask or index array."""
+        return Boxes(self.xywha[index], self.scores[index], self.labels[index], self.names)
+
+    def __repr__(self) -> str:
+        return f"<Boxes: {len(self)}>"
+
+
+def _numbers(values: ArrayLike, what: str) -> np.ndarray:
+    try:
+        array = np.ascontiguousarray(values, dtype=np.float64)
+    except (TypeError, ValueError):
+        raise AskewError(f"{what} must be an array of numbers.") from None
+    if not np.isfinite(array).all():
+        raise AskewError(f"{what} must be finite; remove the rows with NaN or infinity.")
+    return array
+
+
+def _rows(values: ArrayLike, shape: tuple[int, ...], what: str) -> np.ndarray:
+    array = _numbers(values, what)
+    if array.size and shape not in (array.shape, array.shape[1:]):
+        raise AskewError(f"{what} must have shape {('N', *shape)}, not {array.shape}.")
+    return array.reshape(-1, *shape)
+
+
+def as_xywha(boxes: Boxes | ArrayLike) -> np.ndarray:
+    """Return checked (N, 5) float64 rows."""
+    if isinstance(boxes, Boxes):
+        return boxes.xywha
+    xywha = _rows(boxes, (5,), "boxes")
+    if (xywha[:, 2:4] < 0).any():
+        raise AskewError("boxes are (cx, cy, w, h, angle), and w and h cannot be negative.")
+    return xywha
+
+
+def as_quads(corners: ArrayLike) -> np.ndarray:
+    """Return checked (N, 4, 2) float64 corners."""
+    return _rows(corners, (4, 2), "corners")
+
+
+def per_box(values: ArrayLike, count: int, what: str) -> np.ndarray:
+    """Return checked (count,) float64 values."""
+    array = _numbers(values, what)
+    if array.shape != (count,):
+        raise AskewError(
+            f"{what} must have one value for each of {count} boxes, not {array.shape}."
+        )
+    return array
+
+
+def normalise(xywha: np.ndarray) -> np.ndarray:
+    """Return the same (N, 5) rectangles with `w >= h` and the angle in [-pi/2, pi/2)."""
+    out = xywha.copy()
+    tall = out[:, 2] < out[:, 3]
+    out[tall, 2:4] = out[tall, 3:1:-1]
+    angle = out[:, 4] + tall * (np.pi / 2)
+    angle -= np.pi * np.round(angle / np.pi)
+    angle[angle >= np.pi / 2] -= np.pi
+    out[:, 4] = np.maximum(angle, -np.pi / 2)
+    return out
+
+
+def points_in(xywha: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Place (K, 2) offsets, as shares of `w` and `h` from the centre, in each box: (N, K, 2)."""
+    cx, cy, w, h, angle = xywha.T[:, :, None]
+    u, v = w * shares[:, 0], h * shares[:, 1]
+    cos, sin = np.cos(angle), np.sin(angle)
+    return np.stack([cx + u * cos - v * sin, cy + u * sin + v * cos], axis=-1)
+
+
+def fit_rectangles(quads: np.ndarray) -> np.ndarray:
+    """Return the (N, 5) minimum-area rectangles of (N, 4, 2) points."""
+    # The best rectangle lies along an edge of the hull, which is one of the six pairs.
+    points = quads[..., 0] + 1j * quads[..., 1]
+    origin = points[:, 0]
+    local = points - origin[:, None]
+    angles = np.angle(local[:, [1, 2, 3, 0, 2, 3]] - local[:, [0, 1, 2, 3, 0, 1]])
+    turned = local.T[:, :, None] * np.exp(-1j * angles)
+    low = turned.real.min(axis=0) + 1j * turned.imag.min(axis=0)
+    size = turned.real.max(axis=0) + 1j * turned.imag.max(axis=0) - low
+    best = np.arange(len(quads)), np.argmin(size.real * size.imag, axis=1)
+    centre = origin + (low[best] + size[best] / 2) * np.exp(1j * angles[best])
+    return np.stack([centre.real, centre.imag, size[best].real, size[best].imag, angles[best]], 1)

@@ -1,0 +1,160 @@
+"""Exact overlap of rectangles and of quadrilaterals, without polygon clipping."""
+
+import numpy as np
+from numba import njit
+from numpy.typing import ArrayLike
+
+from askew.geometry.boxes import Boxes, as_quads, as_xywha
+from askew.support.threads import in_slices
+
+kernel = njit(cache=True, nogil=True, error_model="numpy")
+
+_PAIRS_PER_THREAD = 200_000
+X, Y, REACH_X, REACH_Y, HALF_W, HALF_H, COS, SIN = range(8)
+
+
+def iou(a: Boxes | ArrayLike, b: Boxes | ArrayLike) -> np.ndarray:
+    """Return the exact (N, M) IoU of two sets of `Boxes` or (N, 5) rows in one frame."""
+    first, second = prepare(as_xywha(a)), prepare(as_xywha(b))
+    out = np.zeros((len(first), len(second)))
+    in_slices(
+        lambda start, stop: _iou_rows(first[start:stop], second, out[start:stop]),
+        0,
+        len(first),
+        least=_PAIRS_PER_THREAD // max(len(second), 1),
+    )
+    return out
+
+
+def quad_overlaps(a: ArrayLike, b: ArrayLike, least: float = 0.0) -> tuple[np.ndarray, ...]:
+    """Find the pairs of (N, 4, 2) and (M, 4, 2) quadrilaterals with an IoU above `least`.
+
+    Returns their indices in `a` and in `b` and their exact IoU, in the order of `a`. Shapes
+    may be concave and wind either way.
+    """
+    return _quad_overlaps(as_quads(a), as_quads(b), float(least))
+
+
+def prepare(xywha: np.ndarray) -> np.ndarray:
+    """Return the (N, 8) rows that `rectangle_iou` reads; reach is half the envelope."""
+    x, y, w, h, angle = xywha.T
+    cos, sin, w, h = np.cos(angle), np.sin(angle), w / 2, h / 2
+    reach = (w * abs(cos) + h * abs(sin), w * abs(sin) + h * abs(cos))
+    return np.ascontiguousarray(np.stack([x, y, *reach, w, h, cos, sin], axis=1))
+
+
+@kernel
+def _iou_rows(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(a)):
+        for j in range(len(b)):
+            if envelopes_meet(a, i, b, j):
+                out[i, j] = rectangle_iou(a, i, b, j)
+
+
+@njit(inline="always")
+def envelopes_meet(a: np.ndarray, i: int, b: np.ndarray, j: int) -> bool:
+    return (abs(a[i, X] - b[j, X]) < a[i, REACH_X] + b[j, REACH_X]) & (
+        abs(a[i, Y] - b[j, Y]) < a[i, REACH_Y] + b[j, REACH_Y]
+    )
+
+
+@kernel
+def rectangle_iou(a: np.ndarray, i: int, b: np.ndarray, j: int) -> float:
+    """Move b[j] into a[i]'s frame, which also keeps map-sized coordinates from cancelling."""
+    w, h = a[i, HALF_W], a[i, HALF_H]
+    dx, dy = b[j, X] - a[i, X], b[j, Y] - a[i, Y]
+    x, y = dx * a[i, COS] + dy * a[i, SIN], dy * a[i, COS] - dx * a[i, SIN]
+    cos = b[j, COS] * a[i, COS] + b[j, SIN] * a[i, SIN]
+    sin = b[j, SIN] * a[i, COS] - b[j, COS] * a[i, SIN]
+    ux, uy = b[j, HALF_W] * cos, b[j, HALF_W] * sin
+    vx, vy = -b[j, HALF_H] * sin, b[j, HALF_H] * cos
+    first, second = 4 * w * h, 4 * b[j, HALF_W] * b[j, HALF_H]
+    apart = abs(x) >= w + abs(ux) + abs(vx) or abs(y) >= h + abs(uy) + abs(vy)
+    if apart or first == 0 or second == 0:
+        return 0.0
+    shared = abs(
+        _edge_integral(x - ux - vx, y - uy - vy, 2 * ux, 2 * uy, w, h)
+        + _edge_integral(x + ux - vx, y + uy - vy, 2 * vx, 2 * vy, w, h)
+        + _edge_integral(x + ux + vx, y + uy + vy, -2 * ux, -2 * uy, w, h)
+        + _edge_integral(x - ux + vx, y - uy + vy, -2 * vx, -2 * vy, w, h)
+    )
+    return _ratio(shared, first, second)
+
+
+@kernel
+def _ratio(shared: float, first: float, second: float) -> float:
+    """Turn areas into IoU. What is left of cancelling terms counts as no overlap at all."""
+    shared = min(shared, first, second)
+    return shared / (first + second - shared) if shared > 1e-12 * (first + second) else 0.0
+
+
+@kernel
+def _edge_integral(x: float, y: float, dx: float, dy: float, w: float, h: float) -> float:
+    """Integrate clamp(y, -h, h) dx along an edge, over the part of it with x in [-w, w]."""
+    start, end = min(max(x, -w), w), min(max(x + dx, -w), w)
+    if start == end:
+        return 0.0
+    slope = dy / dx
+    y0, y1 = y + (start - x) * slope, y + (end - x) * slope
+    low, high = min(y0, y1), max(y0, y1)
+    bottom, top = min(max(low, -h), h), min(max(high, -h), h)
+    if bottom == top:
+        return (end - start) * top
+    sloping = (top - bottom) * (top + bottom) / 2
+    return (end - start) * (sloping + h * ((high - top) - (bottom - low))) / (high - low)
+
+
+@kernel
+def _quad_area(quad: np.ndarray) -> float:
+    ax, ay = quad[2, 0] - quad[0, 0], quad[2, 1] - quad[0, 1]
+    return abs(ax * (quad[3, 1] - quad[1, 1]) - ay * (quad[3, 0] - quad[1, 0])) / 2
+
+
+@kernel
+def _quad_intersection(a: np.ndarray, b: np.ndarray) -> float:
+    """Sum, over pairs of edges, half the signed area that lies between the two.
+
+    A polygon is a signed sum of the regions under its edges, and two such regions share the
+    integral of min(p, q) = (p + q - |p - q|) / 2. Around closed outlines p + q cancels.
+    """
+    total = 0.0
+    for i in range(4):
+        ax, ay, ax_end, ay_end = a[i - 1, 0], a[i - 1, 1], a[i, 0], a[i, 1]
+        for j in range(4):
+            bx, by, bx_end, by_end = b[j - 1, 0], b[j - 1, 1], b[j, 0], b[j, 1]
+            left = max(min(ax, ax_end), min(bx, bx_end))
+            right = min(max(ax, ax_end), max(bx, bx_end))
+            if left < right:
+                a_slope, b_slope = (ay_end - ay) / (ax_end - ax), (by_end - by) / (bx_end - bx)
+                p = (ay - by) + (left - ax) * a_slope - (left - bx) * b_slope
+                q = (ay - by) + (right - ax) * a_slope - (right - bx) * b_slope
+                gap = abs(p + q) if p * q >= 0 else (p * p + q * q) / abs(p - q)
+                same_way = (ax_end > ax) == (bx_end > bx)
+                total += (right - left) * (gap if same_way else -gap)
+    return abs(total) / 4
+
+
+@kernel
+def _bounds(quads: np.ndarray) -> np.ndarray:
+    out = np.empty((len(quads), 4))
+    for i in range(len(quads)):
+        for axis in range(2):
+            p, q, r, s = quads[i, 0, axis], quads[i, 1, axis], quads[i, 2, axis], quads[i, 3, axis]
+            out[i, axis], out[i, axis + 2] = min(p, q, r, s), max(p, q, r, s)
+    return out
+
+
+@kernel
+def _quad_overlaps(a: np.ndarray, b: np.ndarray, least: float) -> tuple[np.ndarray, ...]:
+    p, q = _bounds(a), _bounds(b)
+    rows, columns, values = [], [], []
+    for i in range(len(a)):
+        left, top, right, bottom = p[i, 0], p[i, 1], p[i, 2], p[i, 3]
+        for j in range(len(b)):
+            if (left < q[j, 2]) & (q[j, 0] < right) & (top < q[j, 3]) & (q[j, 1] < bottom):
+                value = _ratio(_quad_intersection(a[i], b[j]), _quad_area(a[i]), _quad_area(b[j]))
+                if value > least:
+                    rows.append(i)
+                    columns.append(j)
+                    values.append(value)
+    return np.array(rows), np.array(columns), np.array(values)
