@@ -1,0 +1,1 @@
+"""Pixel sources, radiometry, map coordinates and drawn scenes."""

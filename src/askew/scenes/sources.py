@@ -1,0 +1,66 @@
+"""Finding image files and opening each with the right source."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from askew.scenes.array import decode_plain, is_plain, plain_size
+from askew.scenes.scene import Scene
+from askew.support.errors import AskewError
+from askew.support.files import PathLike, existing, visible_entries
+from askew.support.threads import ahead
+
+IMAGE_SUFFIXES = (".tif", ".tiff", ".png", ".jpg", ".jpeg", ".jp2", ".vrt", ".bmp", ".webp")
+_WORLD_SUFFIXES = (".wld", ".pgw", ".pngw", ".jgw", ".jpgw", ".jpegw")
+
+
+def images_in(folder: Path) -> list[Path]:
+    return [path for path in visible_entries(folder) if path.suffix.lower() in IMAGE_SUFFIXES]
+
+
+def find_scenes(paths: Iterable[PathLike]) -> dict[str, Path]:
+    """Expand files and folders to scenes, keyed by the `image` that their rows will carry.
+
+    That is the file's name without its suffix, or its whole path where two would be alike.
+    """
+    files: dict[Path, Path] = {}
+    for path in map(existing, paths):
+        found = [path]
+        if path.is_dir():
+            found = images_in(path) or images_in(
+                path / "images" if (path / "images").is_dir() else path
+            )
+        if not found:
+            raise AskewError(f"{path}: no images here. Looked for {', '.join(IMAGE_SUFFIXES)}.")
+        files.update((file.absolute(), file) for file in found)
+    by_stem: dict[str, list[Path]] = {}
+    for file in files.values():
+        by_stem.setdefault(file.stem, []).append(file)
+    return {f.stem if len(by_stem[f.stem]) == 1 else f.as_posix(): f for f in files.values()}
+
+
+def _needs_gdal(path: Path) -> bool:
+    sidecars = [path.with_name(f"{path.name}.aux.xml")]
+    sidecars += [path.with_suffix(case(s)) for s in _WORLD_SUFFIXES for case in (str, str.upper)]
+    return not is_plain(path) or any(sidecar.exists() for sidecar in sidecars)
+
+
+def open_scene(path: Path) -> Scene:
+    """Open an image. Plain PNG and JPEG do not import rasterio, which GPU hosts often lack."""
+    if not _needs_gdal(path):
+        return decode_plain(path)
+    from askew.scenes.raster import RasterScene
+
+    return RasterScene(path)
+
+
+def open_scenes(paths: Mapping[str, Path]) -> Iterator[tuple[str, Scene]]:
+    """Open named scenes in turn, decoding each while the one before is in use."""
+    return zip(paths, ahead(open_scene, paths.values(), 1), strict=True)
+
+
+def image_size(path: Path) -> tuple[int, int]:
+    """Return an image's width and height without reading its pixels."""
+    if not _needs_gdal(path):
+        return plain_size(path)
+    scene = open_scene(path)
+    return scene.width, scene.height
