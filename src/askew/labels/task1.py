@@ -1,0 +1,77 @@
+"""DOTA Task 1 detections: a `Task1_<class>.txt` of `image score x1 y1 ... y4` for each class."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from urllib.parse import unquote
+
+import numpy as np
+
+from askew.labels.text import format_numbers, read_rows, to_numbers
+from askew.labels.types import DetectionTable, spaceless
+from askew.support.errors import AskewError, some
+from askew.support.files import atomic, visible_entries
+
+_PREFIX = "Task1_"
+_ESCAPES = {ord(character): f"%{ord(character):02X}" for character in '%/\\:*?"<>|'}
+
+
+def is_task1(path: Path) -> bool:
+    return path.name.lower().startswith(_PREFIX.lower()) and path.suffix.lower() == ".txt"
+
+
+def _file_name(name: str) -> str:
+    return f"{_PREFIX}{spaceless(name).translate(_ESCAPES)}.txt"
+
+
+def read(path: Path) -> DetectionTable:
+    """Read one Task 1 file, or a folder of them."""
+    files = list(filter(is_task1, visible_entries(path))) if path.is_dir() else [path]
+    if not files:
+        raise AskewError(f"{path}: no {_PREFIX}<class>.txt files here. Give what detect wrote.")
+    images: list[str] = []
+    classes: list[str] = []
+    numbers = []
+    for file in files:
+        rows = read_rows(file)
+        if rows and rows[0][1][1:2] in (["score"], ["confidence"]):
+            del rows[0]
+        for line, fields in rows:
+            if len(fields) != 10:
+                raise AskewError(
+                    f"{file}:{line}: found {len(fields)} fields. A Task 1 line is an image's name "
+                    "without spaces, a score and eight coordinates."
+                )
+        numbers.append(to_numbers(file, rows, slice(1, 10)))
+        images += [fields[0] for _, fields in rows]
+        classes += [unquote(file.stem[len(_PREFIX) :])] * len(rows)
+    return DetectionTable.from_numbers(images, classes, np.concatenate(numbers), path)
+
+
+def check_folder(folder: Path, names: Sequence[str]) -> None:
+    """Refuse a folder whose files for other classes would be scored along with the new ones."""
+    if folder.is_file():
+        raise AskewError(f"{folder}: is a file, and Task 1 output is a folder. Choose another.")
+    present = (
+        {path.name for path in visible_entries(folder) if is_task1(path)}
+        if folder.exists()
+        else set()
+    )
+    if others := sorted(present - set(map(_file_name, names))):
+        raise AskewError(f"{folder}: already holds {some(others)}. Remove them or choose another.")
+
+
+def write(folder: Path, table: DetectionTable, names: Sequence[str]) -> None:
+    """Write a file for each of `names`. None replaces an old one until all are written."""
+    check_folder(folder, names)
+    lines = defaultdict(list)
+    corners = format_numbers(table.corners.reshape(-1, 8), 2)
+    for image, name, score, xy in zip(
+        table.images, table.classes, table.scores, corners, strict=True
+    ):
+        lines[name].append(f"{spaceless(image)} {score:.6f} {xy}\n")
+    with ExitStack() as files:
+        for name in names:
+            partial = files.enter_context(atomic(folder / _file_name(name)))
+            partial.write_text("".join(lines[name]), encoding="utf-8")
