@@ -1,0 +1,94 @@
+"""What a saved model says about itself, and where its files are."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from askew.support.errors import AskewError
+from askew.support.files import PathLike
+from askew.support.settings import from_plain
+
+FORMAT = 1
+METADATA_KEY = "askew"
+"""The card's key in the metadata of a safetensors or ONNX file."""
+
+WEIGHTS_FILE = "model.safetensors"
+ONNX_FILE = "model.onnx"
+INT8_FILE = "model.int8.onnx"
+SHIPPED = {"askew-n": Path(__file__).parent / "shipped" / "askew-n"}
+"""The trained models in the package. Each is laid out as a run folder is."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Running:
+    """How a model wants to be run. Lengths are in pixels."""
+
+    stride: int
+    """A window's sides must be multiples of this."""
+    window: int
+    max_window: int
+    overlap: int
+    nms_iou: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Card:
+    format: int = FORMAT
+    architecture: str
+    settings: dict[str, Any]
+    classes: tuple[str, ...]
+    bands: tuple[str, ...] = ("red", "green", "blue")
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    """The network itself subtracts `mean` from its 0-255 input and divides by `std`."""
+    gsd: tuple[float, ...] | None = None
+    """The 5th and 95th percentile of the training images' metres a pixel, where known."""
+    running: Running
+    precision: str = "fp32"
+    training: dict[str, Any] = field(default_factory=dict)
+    score: dict[str, Any] | None = None
+    terms: str | None = None
+    """Conditions of use that the weights inherit from their training data."""
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str | None, source: object) -> Card:
+        """Read the card stored in the model file `source`; `text` is None if it has none."""
+        if text is None:
+            raise AskewError(
+                f"{source}: not an askew model, as it has no askew model card. "
+                "Give a file or run folder made by askew train or askew export."
+            )
+        try:
+            values = json.loads(text)
+            if values["format"] <= FORMAT:
+                return from_plain(cls, values)
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            raise AskewError(f"{source}: damaged model card ({error}). Export it again.") from None
+        raise AskewError(
+            f"{source}: saved in model format {values['format']}, and this askew reads up to "
+            f"{FORMAT}. Upgrade askew."
+        )
+
+
+def model_file(model: PathLike, *wanted: str) -> Path:
+    """Resolve a shipped model's name, a file, or a run folder to its first `wanted` file."""
+    path = SHIPPED.get(model, Path(model)) if isinstance(model, str) else Path(model)
+    if path.is_file():
+        return path
+    if not path.is_dir():
+        raise AskewError(
+            f"{model}: no such model. Give a model file, a run folder or {', '.join(SHIPPED)}."
+        )
+    for name in wanted:
+        if (path / name).is_file():
+            return path / name
+    remedy = "Give a run folder that askew train has saved a model in."
+    if wanted == (INT8_FILE,):
+        remedy = f"Make it with: askew export {model} -o {path / INT8_FILE} --int8 DATA"
+    raise AskewError(f"{model}: holds no {' or '.join(wanted)}. {remedy}")

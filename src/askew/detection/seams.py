@@ -1,0 +1,45 @@
+"""Merging the boxes of overlapping windows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from askew.detection.windows import Tile
+from askew.geometry.boxes import Boxes
+from askew.geometry.suppression import nms
+
+_SLACK = 0.25
+"""How far into its halo a window keeps boxes. Two windows may each place an object on the
+other's side of their border, and without slack both would let it go."""
+
+
+def claim(candidates: Boxes, tile: Tile, nms_iou: float) -> Boxes:
+    """Move a window's candidates into the scene, and keep those that it answers for.
+
+    An object no longer than the overlap is whole in the window whose core holds its centre,
+    and a piece of it in any other has its centre beyond that window's core.
+    """
+    x, y, width, height = tile.window
+    boxes = candidates[nms(candidates, candidates.scores, nms_iou, candidates.labels)].shifted(x, y)
+    core = np.array(tile.core)
+    low, high = (core + _SLACK * ((x, y, x + width, y + height) - core)).reshape(2, 2)
+    centres = boxes.xywha[:, :2]
+    return boxes[((centres >= low) & (centres <= high)).all(axis=1)]
+
+
+def merge(claimed: Sequence[Boxes], tiles: Sequence[Tile], nms_iou: float) -> Boxes:
+    """Join the windows' boxes, best first. Of two views of an object, a whole one wins."""
+    if len(claimed) == 1:
+        return claimed[0]
+    boxes = Boxes.concatenate(claimed)
+    cut = np.concatenate([_is_cut(*pair) for pair in zip(claimed, tiles, strict=True)])
+    boxes = boxes[nms(boxes, boxes.scores - cut, nms_iou, boxes.labels)]
+    return boxes[np.argsort(-boxes.scores, kind="stable")]
+
+
+def _is_cut(boxes: Boxes, tile: Tile) -> np.ndarray:
+    """Tell which boxes come within 2 px of a side of their window that is inside the scene."""
+    x, y, width, height = tile.window
+    sides = np.array([x, y, x + width, y + height])
+    beyond = (boxes.envelopes - sides) * (-1, -1, 1, 1) > -2
+    return (beyond & (sides != tile.core)).any(axis=1)

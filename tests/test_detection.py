@@ -1,0 +1,125 @@
+import cv2
+import numpy as np
+import pytest
+import shapely
+from helpers import make_card, polygon, write_raster
+
+import askew
+from askew import AskewError, Boxes
+from askew.detection.seams import claim, merge
+from askew.detection.windows import Tiling
+
+
+def paint(width, height, boxes):
+    """Paint each box in its own grey, on black."""
+    pixels = np.zeros((height, width, 3), np.uint8)
+    for grey, corners in enumerate(Boxes(boxes).corners, 1):
+        cv2.fillConvexPoly(pixels, np.int32((corners - 0.5) * 16), (grey,) * 3, shift=4)
+    return pixels
+
+
+class Blobs:
+    """Boxes whatever part of an object a window shows, and trusts small pieces the most."""
+
+    lanes = 2
+
+    def __init__(self, **running):
+        self.card = make_card(**running)
+        self.shapes = []
+
+    def __call__(self, windows, score):
+        self.shapes.append(windows.shape)
+        grey = windows[0, ..., 0]
+        spots = [
+            np.argwhere(grey == value)[:, ::-1] for value in np.unique(grey) if 0 < value < 100
+        ]
+        rects = [cv2.minAreaRect(np.float32(spot + 0.5)) for spot in spots]
+        xywha = [(x, y, w + 1, h + 1, np.radians(angle)) for (x, y), (w, h), angle in rects]
+        return [Boxes(xywha, [0.5 + 0.5 / len(spot) for spot in spots], names=self.card.classes)]
+
+
+class Everywhere:
+    """Finds one object at every 8th pixel."""
+
+    lanes = 1
+    card = make_card(("even", "odd"), window=512, overlap=64)
+
+    def __call__(self, windows, score):
+        y, x = (
+            axis.ravel() for axis in np.mgrid[4 : windows.shape[1] : 8, 4 : windows.shape[2] : 8]
+        )
+        xywha = np.column_stack([x, y, np.broadcast_to((6, 3, 0), (len(x), 3))])
+        return [Boxes(xywha, labels=x // 8 % 2, names=self.card.classes)]
+
+
+def test_windows_cover_the_scene_and_cores_partition_it():
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        window = int(rng.integers(4, 30)) * 32
+        tiling = Tiling(window=window, overlap=int(rng.integers(window // 2)), stride=32)
+        width, height = rng.integers(1, 2000, 2).tolist()
+        tiles = tiling.plan(width, height)
+        cores = [shapely.box(*tile.core) for tile in tiles]
+        assert shapely.union_all(cores).equals(shapely.box(0, 0, width, height))
+        assert sum(shapely.area(cores)) == width * height
+        for (x, y, w, h), core in tiles:
+            assert max(w, h) <= window and x >= 0 and y >= 0 and x + w <= width and y + h <= height
+            halo = (np.array([x, y, x + w, y + h]) - core) * (-1, -1, 1, 1)
+            assert (halo[np.array(core) != (0, 0, width, height)] >= tiling.overlap / 2).all()
+
+
+def test_a_piece_does_not_survive_beside_the_whole():
+    tiles = Tiling(window=1024, overlap=200, stride=32).plan(1848, 1024)
+    assert [tile.window.x for tile in tiles] == [0, 824]
+    views = [
+        Boxes([(1004.287, 388.707, 46.309, 30, 0.2)], [0.9]),
+        Boxes([(1060 - 824, 400, 160, 30, 0.2)], [0.8]),
+    ]
+    merged = merge([claim(*pair, 0.2) for pair in zip(views, tiles, strict=True)], tiles, 0.2)
+    assert merged.xywha == pytest.approx(np.array([(1060, 400, 160, 30, 0.2)]))
+
+
+def test_an_object_slid_over_seams_and_corners_is_found_once_and_whole():
+    rng, detector = np.random.default_rng(1), Blobs(window=256, overlap=96)
+    for offset in range(130, 290, 4):
+        box = (offset, rng.uniform(130, 290), rng.uniform(30, 88), 20, rng.uniform(-2, 2))
+        found = askew.detect(paint(416, 416, [box]), detector)
+        assert askew.iou(found.boxes, [box]).tolist() == [[pytest.approx(0.9, abs=0.1)]]
+
+
+def test_a_tall_scene_keeps_a_long_box_that_lies_inside_it():
+    box, detector = (200, 450, 800, 40, 1.5), Blobs()
+    found = askew.detect(paint(400, 900, [box]), detector)
+    assert found.boxes.xywha[0] == pytest.approx(box, abs=2.5)
+    assert detector.shapes == [(1, 928, 416, 3)]
+
+
+def test_there_is_no_cap_and_classes_can_be_chosen():
+    pixels = np.random.default_rng(2).integers(256, size=(1856, 1856), dtype=np.uint8)
+    assert len(askew.detect(pixels, Everywhere())) == 232**2
+    assert askew.detect(pixels, Everywhere(), classes=["odd"]).counts() == {"odd": 232**2 // 2}
+
+
+def test_a_folder_gives_each_scene_its_own_boxes_on_the_map(tmp_path):
+    boxes = {"a": (700, 300, 80, 30, 0.4), "b": (100, 500, 60, 20, -1.0)}
+    for name, box in boxes.items():
+        write_raster(tmp_path / f"{name}.tif", paint(900, 600, [box]))
+    write_raster(tmp_path / "empty.tif", paint(50, 50, []))
+    found = askew.detect(tmp_path, Blobs(), window=320, overlap=100)
+    assert (found.images, len(found.scenes)) == (["a", "b"], 3)
+    for feature, box in zip(found.__geo_interface__["features"], boxes.values(), strict=True):
+        outline = shapely.geometry.shape(feature["geometry"])
+        assert outline.exterior.is_ccw
+        # On the equator at UTM's central meridian, the scale of a degree is known.
+        per_degree = 0.9996 / 0.5 * np.array([111_319.49, -110_574.28])
+        in_pixels = shapely.Polygon((np.array(outline.exterior.coords) - (3, 0)) * per_degree)
+        assert in_pixels.hausdorff_distance(polygon(box)) < 2.5
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"window": 10}, {"window": 5000}, {"overlap": 1024}, {"score": 2}, {"classes": ["x"]}],
+)
+def test_bad_options_are_refused(options):
+    with pytest.raises(AskewError):
+        askew.detect(paint(50, 50, []), Blobs(), **options)
