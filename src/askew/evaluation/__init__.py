@@ -1,0 +1,1 @@
+"""Matching detections to the truth, and average precision."""

@@ -1,0 +1,75 @@
+"""The DOTA and COCO rules: which detections are hits, and the average precision that follows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+HIT, FALSE_ALARM, IGNORED = 1, 0, -1
+
+
+class Pairs(NamedTuple):
+    """One class's overlapping detections and objects. Detections are numbered best first."""
+
+    detection: np.ndarray
+    truth: np.ndarray
+    iou: np.ndarray
+
+
+def match_dota(pairs: Pairs, difficult: np.ndarray, count: int, threshold: float) -> np.ndarray:
+    """Judge each of `count` detections by the object it overlaps most, with no second choice."""
+    detection, truth, iou = (column[pairs.iou > threshold] for column in pairs)
+    order = np.lexsort((truth, -iou, detection))
+    detection, best = np.unique(detection[order], return_index=True)
+    truth = truth[order][best]
+    outcomes = np.full(count, FALSE_ALARM)
+    outcomes[detection[np.unique(truth, return_index=True)[1]]] = HIT
+    outcomes[detection[difficult[truth]]] = IGNORED
+    return outcomes
+
+
+def match_coco(pairs: Pairs, difficult: np.ndarray, count: int, threshold: float) -> np.ndarray:
+    """Give each detection the best object still free, and a difficult one only failing that."""
+    detection, truth, iou = (column[pairs.iou >= threshold] for column in pairs)
+    order = np.lexsort((-iou, difficult[truth], detection))
+    outcomes, taken = [FALSE_ALARM] * count, set()
+    for i, j in zip(detection[order].tolist(), truth[order].tolist(), strict=True):
+        if outcomes[i] == FALSE_ALARM and j not in taken:
+            outcomes[i] = IGNORED if difficult[j] else HIT
+            if not difficult[j]:
+                taken.add(j)
+    return np.array(outcomes, dtype=int)
+
+
+def average_precision(outcomes: np.ndarray, objects: int, recalls: np.ndarray) -> float:
+    """Average, over `recalls`, the best precision reached at that recall or beyond."""
+    hits = np.cumsum(outcomes[outcomes != IGNORED] == HIT)
+    precision = np.append(hits / np.arange(1, len(hits) + 1), 0.0)
+    best_from_here = np.maximum.accumulate(precision[::-1])[::-1]
+    return float(best_from_here[np.searchsorted(hits / objects, recalls)].mean())
+
+
+@dataclass(frozen=True)
+class Rule:
+    description: str
+    match: Callable[[Pairs, np.ndarray, int, float], np.ndarray]
+    thresholds: np.ndarray
+    recalls: np.ndarray
+
+
+RULES = {
+    # As in the devkit, 3 * 0.1 is a hair above 0.3, so a recall of exactly 0.3 misses it.
+    "dota": Rule(
+        "DOTA v1.0 rule: whole scenes, polygon IoU > 0.5, 11-point AP, difficult objects ignored",
+        match_dota,
+        np.array([0.5]),
+        np.arange(11) * 0.1,
+    ),
+    "coco": Rule(
+        "COCO rule: whole scenes, polygon IoU 0.5 to 0.95, 101-point AP, difficult objects ignored",
+        match_coco,
+        np.linspace(0.5, 0.95, 10),
+        np.linspace(0, 1, 101),
+    ),
+}
