@@ -1,0 +1,1 @@
+"""Networks, their losses and their files. Needs PyTorch."""

@@ -1,0 +1,30 @@
+"""ImageNet backbones, from timm."""
+
+from typing import Any
+
+from askew.support.errors import AskewError
+from askew.support.offline import no_telemetry
+
+with no_telemetry():
+    import timm
+    from huggingface_hub import try_to_load_from_cache
+
+
+def create_backbone(name: str, *, pretrained: bool) -> Any:
+    """Build a timm model. Pretrained weights are downloaded once, then read from the cache."""
+    if not timm.is_model(name):
+        raise AskewError(f"backbone={name}: timm has no such model. See timm.list_models().")
+    if not pretrained:
+        return timm.create_model(name)
+    try:
+        # Given only a name, timm asks the hub for a newer file on every run.
+        cached = try_to_load_from_cache(
+            timm.get_pretrained_cfg(name).hf_hub_id, "model.safetensors"
+        )
+        source = {"file": cached} if isinstance(cached, str) else {}
+        return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=source)
+    except Exception as error:  # the hub's client raises many kinds
+        raise AskewError(
+            f"The ImageNet weights of {name} could not be had from huggingface.co "
+            f"({type(error).__name__}). Connect once, or use --init shipped or --init scratch."
+        ) from error

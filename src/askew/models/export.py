@@ -1,0 +1,110 @@
+"""Writing a network as standard ONNX, checked against its source."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+
+from askew.card import METADATA_KEY, Card
+from askew.models.network import Network
+from askew.models.overlap import paired_iou
+from askew.scenes.drawn import draw_scene
+from askew.support.errors import AskewError
+from askew.support.files import write_bytes
+from askew.support.offline import no_telemetry
+
+with no_telemetry():
+    import onnxruntime
+
+OPSET = 18
+_CHECKED_CANDIDATES = 300
+_TOLERANCES = {"fp32": (1e-3, 0.99), "int8": (0.1, 0.75)}
+"""For the best candidates: the largest mean change of score, and the least mean IoU."""
+
+
+def export_onnx(network: Network, card: Card, path: Path, crops: np.ndarray | None = None) -> None:
+    """Write `images` (B, H, W, 3) uint8 to `boxes` (B, N, 5) and `scores` (B, N, classes).
+
+    Given (N, H, W, 3) calibration `crops`, the model is quantised to INT8.
+    """
+    with _quiet():
+        model = _trace(network, card.running.stride)
+        if crops is None:
+            images = np.stack([draw_scene(512, 384, seed, 256)[0] for seed in range(3)])
+        else:
+            from askew.models.quantise import quantise
+
+            model, images = quantise(model, crops), crops[:8]
+    card = replace(card, precision="fp32" if crops is None else "int8")
+    # The exporter notes each node's source file, which would publish the user's paths.
+    graph = model.graph
+    for item in (
+        graph,
+        *graph.node,
+        *graph.input,
+        *graph.output,
+        *graph.value_info,
+        *graph.initializer,
+    ):
+        item.ClearField("metadata_props")
+    onnx.helper.set_model_props(model, {METADATA_KEY: card.to_json()})
+    onnx.checker.check_model(model)
+    data = model.SerializeToString()
+    _check(data, network, images, card.precision, path)
+    write_bytes(path, data)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Hold back the exporter's and the quantiser's remarks on their own internals."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)
+
+
+def _trace(network: Network, stride: int) -> onnx.ModelProto:
+    free = torch.export.Dim.DYNAMIC
+    program = torch.onnx.export(
+        network,
+        (torch.zeros(2, 5 * stride, 7 * stride, 3, dtype=torch.uint8),),
+        input_names=["images"],
+        output_names=["boxes", "scores"],
+        dynamic_shapes=({0: free, 1: free, 2: free},),
+        opset_version=OPSET,
+        verbose=False,
+    )
+    assert program is not None
+    shape = program.model.graph.inputs[0].shape
+    assert shape is not None
+    program.rename_axes(dict(zip(map(str, shape), ("batch", "height", "width"), strict=False)))
+    return program.model_proto
+
+
+def _check(data: bytes, network: Network, images: np.ndarray, precision: str, path: Path) -> None:
+    """Run the file in stock ONNX Runtime, at a batch and size that it was not traced with."""
+    session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
+    boxes, scores = (
+        torch.from_numpy(a).flatten(0, 1) for a in session.run(None, {"images": images})
+    )
+    with torch.inference_mode():
+        true_boxes, true_scores = (t.flatten(0, 1) for t in network(torch.from_numpy(images)))
+    best = true_scores.amax(1).argsort(descending=True)[:_CHECKED_CANDIDATES]
+    change = (scores[best] - true_scores[best]).abs().amax(1).mean().item()
+    overlap = paired_iou(true_boxes[best], boxes[best]).mean().item()
+    most, least = _TOLERANCES[precision]
+    if not (change <= most and overlap >= least):
+        remedy = "Export without --int8." if precision == "int8" else "Please report this."
+        raise AskewError(
+            f"{path}: not written, as it differs from its source (scores by {change:.3f}, "
+            f"boxes at IoU {overlap:.3f}). {remedy}"
+        )

@@ -1,0 +1,71 @@
+"""What the training loop, export and detection need from a model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from askew.card import Running
+
+
+class Targets(NamedTuple):
+    """A batch's objects, a row each."""
+
+    image: Tensor
+    """(N,) position in the batch."""
+    boxes: Tensor
+    """(N, 5) float32 in crop pixels, with `w >= h > 0`."""
+    labels: Tensor
+    ignored: Tensor
+    """(N,) true where so much is cut off that it is taught as neither object nor background."""
+
+
+class Network(nn.Module, ABC):
+    """A trainable detector. Images are (B, H, W, 3) uint8 RGB."""
+
+    mean = (123.675, 116.28, 103.53)
+    std = (58.395, 57.12, 57.375)
+
+    @abstractmethod
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Return candidates: (B, N, 5) boxes in pixels and (B, N, classes) scores in [0, 1]."""
+
+    @abstractmethod
+    def losses(self, images: Tensor, targets: Targets) -> dict[str, Tensor]:
+        """Return weighted scalar losses by name. The loop minimises their sum."""
+
+    @abstractmethod
+    def parts(self) -> dict[str, nn.Module]:
+        """Name the parts that a phase may freeze. `backbone` has its own learning rate."""
+
+    def output_layers(self) -> list[nn.Module]:
+        """List the layers whose rows are outputs rather than features. Muon leaves them out."""
+        return []
+
+    def start_from(self, state: Mapping[str, Tensor], classes: Sequence[int | None]) -> None:
+        """Take over every tensor that fits. `classes` gives each of ours its index in `state`."""
+        own = self.state_dict()
+        fitting = {k: v for k, v in state.items() if k in own and v.shape == own[k].shape}
+        self.load_state_dict(fitting, strict=False)
+
+    def normalise(self, images: Tensor) -> Tensor:
+        """Return (B, 3, H, W) floats, in channels-last memory."""
+        mean, std = (
+            torch.tensor(v, device=images.device)[:, None, None] for v in (self.mean, self.std)
+        )
+        return (images.permute(0, 3, 1, 2).float() - mean) * (1 / std)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Architecture:
+    """A named kind of network. Pass your own to `askew.train(model=...)`."""
+
+    name: str
+    build: Callable[[int, Any, bool], Network]
+    """Called with the number of classes, the settings, and whether to load ImageNet weights."""
+    settings: Any
+    """A frozen dataclass of defaults, whose fields `--set` reaches."""
+    running: Running

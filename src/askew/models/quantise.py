@@ -1,0 +1,49 @@
+"""Post-training quantisation of an ONNX model to INT8, through NNCF."""
+
+import contextlib
+import io
+
+import numpy as np
+import onnx
+
+from askew.support.offline import no_telemetry
+
+with no_telemetry():
+    import nncf
+
+_WEIGHTED = ("Conv", "Gemm", "MatMul")
+
+
+def quantise(model: onnx.ModelProto, crops: np.ndarray) -> onnx.ModelProto:
+    """Return a QDQ model whose ranges are set on (N, H, W, 3) uint8 `crops`."""
+    with contextlib.redirect_stdout(io.StringIO()):  # NNCF draws its progress bars there
+        return nncf.quantize(
+            model,
+            nncf.Dataset([{"images": crop[None]} for crop in crops]),
+            subset_size=len(crops),
+            preset=nncf.QuantizationPreset.MIXED,
+            ignored_scope=nncf.IgnoredScope(names=_outside_the_network(model.graph)),
+            advanced_parameters=nncf.AdvancedQuantizationParameters(
+                # Without VNNI, x86 sums pairs of products in 16 bits. Seven-bit weights cannot
+                # saturate that, so one file is right on every CPU.
+                overflow_fix=nncf.OverflowFix.ENABLE,
+            ),
+        )
+
+
+def _outside_the_network(graph: onnx.GraphProto) -> list[str]:
+    """Name the nodes before the first weighted layer and after the last, which stay in float."""
+    after: set[str] = set()
+    for node in graph.node:
+        if node.op_type in _WEIGHTED or after.intersection(node.input):
+            after.update(node.output)
+    before: set[str] = set()
+    for node in reversed(graph.node):
+        if node.op_type in _WEIGHTED or before.intersection(node.output):
+            before.update(node.input)
+    inside = before & after
+    return [
+        node.name
+        for node in graph.node
+        if node.op_type not in _WEIGHTED and not inside.intersection(node.output)
+    ]
