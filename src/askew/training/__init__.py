@@ -1,0 +1,1 @@
+"""Crops, recipes and the one training loop. Needs PyTorch."""

@@ -1,0 +1,73 @@
+"""Cutting a turned, zoomed and recoloured crop from a scene."""
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from askew.geometry.boxes import normalise, points_in
+from askew.scenes.scene import PADDING, Scene, Window
+
+_LUMA = np.array([0.299, 0.587, 0.114])
+_PROBES = np.stack(np.meshgrid(*[np.linspace(-0.4, 0.4, 5)] * 2), -1).reshape(-1, 2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class View:
+    """A square of `size` crop pixels around the scene point `centre`."""
+
+    centre: tuple[float, float]
+    size: int
+    zoom: float = 1.0
+    angle: float = 0.0
+    mirrored: bool = False
+
+    @property
+    def linear(self) -> np.ndarray:
+        """The 2 x 2 map from scene offsets to crop offsets: mirror x, turn, zoom."""
+        cos, sin = math.cos(self.angle), math.sin(self.angle)
+        return self.zoom * np.array([[cos, -sin], [sin, cos]]) * [-1 if self.mirrored else 1, 1]
+
+    def to_crop(self, points: np.ndarray) -> np.ndarray:
+        return (points - self.centre) @ self.linear.T + self.size / 2
+
+    def pixels(self, scene: Scene) -> np.ndarray:
+        reach = np.abs(self.linear[0]).sum() * self.size / 2 / self.zoom**2 + 2
+        limits = (scene.width, scene.height)
+        low = np.clip(np.floor(np.subtract(self.centre, reach)), 0, np.subtract(limits, 1))
+        high = np.clip(np.ceil(np.add(self.centre, reach)), low + 1, limits)
+        source = scene.read(Window(*map(int, low), *map(int, high - low)))
+        # Bilinear sampling skips pixels below half size, so average them first.
+        shrink = min(max(1, int(1 / self.zoom + 0.3)), *source.shape[:2])
+        if shrink > 1:
+            rows, columns = (side // shrink for side in source.shape[:2])
+            source = source[: rows * shrink, : columns * shrink]
+            source = cv2.resize(source, (columns, rows), interpolation=cv2.INTER_AREA)
+        # OpenCV counts from pixel centres, askew from pixel corners.
+        matrix = np.column_stack([self.linear * shrink, self.to_crop(low + shrink / 2) - 0.5])
+        return cv2.warpAffine(source, matrix, (self.size, self.size), borderValue=(PADDING,) * 3)
+
+    def boxes(self, xywha: np.ndarray, scene: Scene) -> tuple[np.ndarray, np.ndarray]:
+        """Return (N, 5) boxes in the crop, unclipped, and the share of each that can be seen."""
+        angle = self.angle + (-xywha[:, 4] if self.mirrored else xywha[:, 4])
+        moved = np.column_stack([self.to_crop(xywha[:, :2]), xywha[:, 2:4] * self.zoom, angle])
+        probes = points_in(xywha, _PROBES)
+        in_crop = np.abs(self.to_crop(probes) - self.size / 2) <= self.size / 2
+        in_scene = (probes >= 0) & (probes <= (scene.width, scene.height))
+        return normalise(moved), (in_crop & in_scene).all(axis=2).mean(axis=1)
+
+
+def recolour(pixels: np.ndarray, rng: np.random.Generator, strength: float) -> np.ndarray:
+    """Vary a crop as sensors, haze and light do. One in ten turns grey, one in ten soft."""
+    saturation = (
+        0.0 if rng.random() < 0.1 * strength else math.exp(strength * rng.uniform(-0.5, 0.4))
+    )
+    contrast, brightness = np.exp(strength * rng.uniform(-0.35, 0.3, 2))
+    tint = np.exp(strength * rng.uniform(-0.08, 0.08, (3, 1))) if saturation else np.ones((3, 1))
+    mix = saturation * np.eye(3) + (1 - saturation) * _LUMA
+    offset = np.full((3, 1), (1 - contrast) * pixels[::16, ::16].mean())
+    pixels = cv2.transform(pixels, brightness * tint * np.hstack([contrast * mix, offset]))
+    if rng.random() < 0.1 * strength:
+        pixels = cv2.GaussianBlur(pixels, (5, 5), rng.uniform(0.5, 1.2))
+    return pixels

@@ -1,0 +1,144 @@
+"""Choosing training crops straight from scenes of any size."""
+
+import math
+import threading
+from collections import OrderedDict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+from torch import Tensor
+
+from askew.geometry.boxes import Boxes
+from askew.labels.types import Dataset
+from askew.models.network import Targets
+from askew.scenes.array import ArrayScene
+from askew.scenes.scene import Scene
+from askew.scenes.sources import image_size, open_scene
+from askew.support.errors import AskewError, some, warn
+from askew.training.augment import View, recolour
+from askew.training.recipes import Cropping
+
+_FLAT = 1e-3
+_TAUGHT, _IGNORED = 0.55, 0.3
+"""An object is a target if this share of it shows, and background if less than the second."""
+_SMALLEST_ZOOM = 0.25
+_OPEN_FILES = 128
+
+
+class SceneCache:
+    """Recently used scenes, within a quarter of the machine's memory and a count of open files."""
+
+    def __init__(self) -> None:
+        self._budget = psutil.virtual_memory().total // 4
+        self._scenes: OrderedDict[Path, tuple[Scene, int]] = OrderedDict()
+        self._held = 0
+        self._lock = threading.Lock()
+
+    def open(self, path: Path) -> Scene:
+        with self._lock:
+            if path in self._scenes:
+                self._scenes.move_to_end(path)
+                return self._scenes[path][0]
+        scene = open_scene(path)
+        decoded = isinstance(scene, ArrayScene)
+        cost = scene.width * scene.height * 3 if decoded else self._budget // _OPEN_FILES
+        with self._lock:
+            if path not in self._scenes:
+                self._scenes[path] = scene, cost
+                self._held += cost
+            while self._held > self._budget and len(self._scenes) > 1:
+                self._held -= self._scenes.popitem(last=False)[1][1]
+        return scene
+
+
+class CropSampler:
+    """Draws crops. A batch depends on its key alone, which is what makes resuming exact."""
+
+    def __init__(self, dataset: Dataset, cropping: Cropping) -> None:
+        self._cropping = cropping
+        self._cache = SceneCache()
+        self._images = [sample.image for sample in dataset.samples if sample.image]
+        self._boxes = _usable_boxes(dataset)
+        areas = np.array([math.prod(image_size(image)) for image in self._images], dtype=float)
+        self.pixels = int(areas.sum())
+        self._by_area = areas / areas.sum()
+
+        # A class is drawn by the square root of its image count, and then an image by the
+        # fourth root of its objects of that class: rare things come up often, but not always.
+        counts = np.array(
+            [np.bincount(b.labels, minlength=len(dataset.names)) for b in self._boxes]
+        )
+        by_image = counts**0.25
+        by_image *= np.sqrt((counts > 0).sum(axis=0)) / np.maximum(by_image.sum(axis=0), 1)
+        self._pairs = np.argwhere(counts)
+        self._by_pair = by_image[counts > 0] / by_image.sum()
+
+    def batch(self, size: int, key: Sequence[int]) -> tuple[Tensor, Targets]:
+        """Return (size, crop, crop, 3) uint8 images and their objects."""
+        rng = np.random.default_rng(key)
+        pixels, boxes, labels, ignored = zip(*(self._crop(rng) for _ in range(size)), strict=True)
+        image = np.repeat(np.arange(size), [len(rows) for rows in boxes])
+        columns = (np.concatenate(boxes, dtype=np.float32), *map(np.concatenate, (labels, ignored)))
+        return torch.from_numpy(np.stack(pixels)), Targets(
+            *map(torch.from_numpy, (image, *columns))
+        )
+
+    def _crop(self, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+        anchor = None
+        if rng.random() < self._cropping.background:
+            index = rng.choice(len(self._images), p=self._by_area)
+        else:
+            index, label = rng.choice(self._pairs, p=self._by_pair)
+            anchor = rng.choice(self._boxes[index].xywha[self._boxes[index].labels == label])
+        scene, boxes = self._cache.open(self._images[index]), self._boxes[index]
+        view = self._view(rng, scene, anchor)
+        reach = view.size / view.zoom + boxes.xywha[:, 2]
+        near = np.hypot(*(boxes.xywha[:, :2] - view.centre).T) < reach
+        moved, seen = view.boxes(boxes.xywha[near], scene)
+        centred = (np.abs(moved[:, :2] - view.size / 2) < view.size / 2).all(axis=1)
+        kept = (seen >= _IGNORED) | centred
+        pixels = recolour(view.pixels(scene), rng, self._cropping.colour)
+        return pixels, moved[kept], boxes.labels[near][kept], seen[kept] < _TAUGHT
+
+    def _view(self, rng: np.random.Generator, scene: Scene, anchor: np.ndarray | None) -> View:
+        cropping, extent = self._cropping, np.array([scene.width, scene.height])
+        zoom = math.exp(rng.uniform(math.log(cropping.min_zoom), math.log(cropping.max_zoom)))
+        if anchor is None:
+            centre = rng.uniform(0, extent)
+        else:
+            fitting = cropping.crop * rng.uniform(0.5, 1.2) / anchor[2]
+            zoom = min(zoom, max(fitting, _SMALLEST_ZOOM))
+            slack = max(cropping.crop / zoom - anchor[2], 0.2 * cropping.crop / zoom)
+            centre = anchor[:2] + rng.uniform(-0.4, 0.4, 2) * slack
+        # Pixels outside the scene teach nothing, so slide inwards.
+        margin = np.minimum(0.42 * cropping.crop / zoom, extent / 2)
+        x, y = np.clip(centre, margin, extent - margin)
+        turns = rng.integers(4) if rng.random() < cropping.upright else rng.uniform(0, 4)
+        return View(
+            centre=(x, y),
+            size=cropping.crop,
+            zoom=zoom,
+            angle=turns * math.pi / 2,
+            mirrored=rng.random() < 0.5,
+        )
+
+
+def _usable_boxes(dataset: Dataset) -> list[Boxes]:
+    fitted = [sample.labels.boxes(dataset.names) for sample in dataset.samples]
+    usable = [boxes[boxes.xywha[:, 3] > _FLAT] for boxes in fitted]
+    if not any(usable):
+        raise AskewError(f"{dataset.source}: no objects to learn from. Label at least one.")
+    if flat := sum(map(len, fitted)) - sum(map(len, usable)):
+        pairs = zip(dataset.samples, fitted, usable, strict=True)
+        where = some(sample.name for sample, before, after in pairs if len(before) > len(after))
+        warn(f"{dataset.source}: dropped {flat} flat box(es), which have no area, in {where}.")
+    return usable
+
+
+def calibration_crops(dataset: Dataset, count: int = 256) -> np.ndarray:
+    """Return (count, H, W, 3) uint8 crops, in their true colours, to set INT8 ranges on."""
+    cropping = Cropping(crop=512, colour=0, upright=1, min_zoom=1, max_zoom=1)
+    return CropSampler(dataset, cropping).batch(count, [0])[0].numpy()

@@ -1,0 +1,87 @@
+"""The training and validation sets of a run."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from askew.labels.datasets import read_dataset, read_splits
+from askew.labels.types import Dataset, spaceless
+from askew.scenes.sources import image_size
+from askew.support.errors import AskewError, some, warn
+from askew.training.holdout import hold_out
+
+NO_VALIDATION = "none"
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    train: Dataset
+    val: Dataset | None
+    held_out: bool = False
+
+    def fingerprint(self) -> str:
+        """Digest the names and labels, so that a run is never resumed on other data."""
+        digest = hashlib.sha256(repr(self.train.names).encode())
+        for dataset in filter(None, (self.train, self.val)):
+            for sample in dataset.samples:
+                digest.update(repr((sample.name, sample.labels.classes)).encode())
+                digest.update(sample.labels.corners.tobytes())
+        return digest.hexdigest()
+
+    def gsd(self) -> tuple[float, ...] | None:
+        known = [sample.gsd for sample in self.train.samples if sample.gsd]
+        return tuple(np.percentile(known, [5, 95]).round(3).tolist()) if known else None
+
+    def summary(self, sources: Sequence[str]) -> dict[str, Any]:
+        """Describe the data for a card. Models get shared, so it names no full path."""
+        return {
+            "data": [Path(source).name for source in sources],
+            "images": len(self.train.samples),
+            "objects": self.train.objects,
+        }
+
+
+def load_data(sources: Sequence[str], val: str | None, holdout: float, seed: int) -> TrainingData:
+    """Read a run's data. Without `val`, use the data's own validation split or hold some out."""
+    found = [read_splits(source, ("train",) if val else ("train", "val")) for source in sources]
+    for source, splits in zip(sources, found, strict=True):
+        if "train" not in splits:
+            raise AskewError(f"{source}: has no train split. Name the folder to train on.")
+    train = _joined([splits["train"] for splits in found])
+    if val == NO_VALIDATION:
+        return TrainingData(train, None)
+    given = [read_dataset(val)] if val else [splits["val"] for splits in found if "val" in splits]
+    if not given:
+        return TrainingData(*hold_out(train, holdout, seed), held_out=True)
+    validation = _joined(given)
+    if all(sample.labels.difficult.all() for sample in validation.samples):
+        raise AskewError(f"{validation.source}: no objects to validate on. Use --val none.")
+    return TrainingData(train, validation)
+
+
+def _joined(datasets: Sequence[Dataset]) -> Dataset:
+    """Join data sets by class name, keeping the samples whose image is there and opens."""
+    names = {spaceless(name): name for dataset in reversed(datasets) for name in dataset.names}
+    order = dict.fromkeys(spaceless(name) for dataset in datasets for name in dataset.names)
+    samples, taken = [], set()
+    for position, dataset in enumerate(datasets, 1):
+        missing = [sample.name for sample in dataset.samples if not sample.image]
+        if len(missing) == len(dataset.samples):
+            raise AskewError(f"{dataset.source}: the labels have no images. Put them in images/.")
+        if missing:
+            warn(
+                f"{dataset.source}: left out {len(missing)} label file(s) with no image: "
+                f"{some(missing)}."
+            )
+        for sample in dataset.samples:
+            if sample.image:
+                image_size(sample.image)
+                name = f"{position}/{sample.name}" if sample.name in taken else sample.name
+                samples.append(replace(sample, name=name))
+                taken.add(name)
+    source = ", ".join(dataset.source for dataset in datasets)
+    return Dataset(tuple(samples), tuple(names[key] for key in order), source)

@@ -1,0 +1,50 @@
+"""The device, precision and processes that a run uses."""
+
+import ctypes
+import os
+import platform
+
+import torch
+from accelerate import Accelerator
+from accelerate.state import AcceleratorState
+
+from askew.models.runtime import torch_device
+from askew.support.errors import AskewError
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+def start_accelerator(device: str, precision: str) -> Accelerator:
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    target = torch_device(device)
+    on_cpu = target.type == "cpu"
+    if precision == "auto":
+        precision = "bf16" if _has_bf16(on_cpu) else "fp32" if on_cpu else "fp16"
+    if on_cpu and precision == "fp16":
+        raise AskewError("precision=fp16 needs --device cuda. On a CPU use bf16 or fp32.")
+    if on_cpu:
+        _keep_freed_memory()
+    if target.index is not None:
+        os.environ["ACCELERATE_TORCH_DEVICE"] = str(target)
+    # Accelerate remembers a process's first choice of device and precision.
+    AcceleratorState._reset_state(reset_partial_state=True)
+    try:
+        return Accelerator(cpu=on_cpu, mixed_precision="no" if precision == "fp32" else precision)
+    finally:
+        os.environ.pop("ACCELERATE_TORCH_DEVICE", None)
+
+
+def _has_bf16(on_cpu: bool) -> bool:
+    """Tell whether bf16 runs in hardware. Emulated, it is slower than fp32."""
+    if on_cpu:
+        return torch.cpu._is_avx512_bf16_supported()
+    return torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def _keep_freed_memory() -> None:
+    """Stop glibc handing each large activation back to the kernel, to fault it in next step."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

@@ -1,0 +1,116 @@
+"""A network with its optimisers and weight average: one step, and all the state behind it."""
+
+import copy
+from collections import defaultdict
+
+import torch
+from accelerate import Accelerator
+from torch import Tensor, nn
+
+from askew.models.network import Network, Targets
+from askew.support.errors import AskewError
+from askew.training.optimisers import build_optimisers, update_average
+from askew.training.recipes import Recipe
+
+
+class _Objective(nn.Module):
+    """Puts the losses in `forward`, which is what autocast and data parallelism wrap."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, images: Tensor, targets: Targets) -> dict[str, Tensor]:
+        return self.network.losses(images, targets)
+
+
+class Learner:
+    def __init__(self, network: Network, recipe: Recipe, accelerator: Accelerator) -> None:
+        parts = network.parts()
+        for name in {name for phase in recipe.phases for name in phase.frozen} - parts.keys():
+            raise AskewError(f"frozen={name}: the model's parts are {', '.join(parts)}.")
+        self.network = network.to(accelerator.device)
+        self.average = copy.deepcopy(self.network).eval().requires_grad_(False)
+        self.steps = 0
+        self._trainable = [weight for weight in network.parameters() if weight.requires_grad]
+        self._recipe = recipe
+        self._accelerator = accelerator
+        self._enter(0)
+
+    def _enter(self, index: int) -> None:
+        """Begin a phase: freeze its parts, statistics included, and start fresh optimisers."""
+        self._phase = index
+        phase = self._recipe.phases[index]
+        self.network.train()
+        for weight in self._trainable:
+            weight.requires_grad_(True)
+        for name in phase.frozen:
+            self.network.parts()[name].eval().requires_grad_(False)
+        self._optimisers = build_optimisers(self.network, phase)
+        if not self._optimisers:
+            raise AskewError(f"frozen={','.join(phase.frozen)} leaves nothing to train.")
+        self._objective = self._accelerator.prepare_model(_Objective(self.network))
+
+    def step(self, images: Tensor, targets: Targets, done: float) -> dict[str, float]:
+        """Learn from a batch, a share `done` into the run. Return its losses and the rate."""
+        index, within = self._recipe.phase_at(done)
+        if index != self._phase:
+            self._enter(index)
+        rate = self._recipe.phases[index].rate(within)
+        device, scaler = self._accelerator.device, self._accelerator.scaler
+        losses = self._objective(images.to(device), Targets(*(t.to(device) for t in targets)))
+        total = torch.stack(list(losses.values())).sum()
+        if not total.isfinite():
+            raise AskewError(
+                f"The loss is not finite at step {self.steps + 1}. The last checkpoint is "
+                "intact. Start a new run with a lower rate, as --set lr=0.0005."
+            )
+        self._accelerator.backward(total)
+        for optimiser in self._optimisers:
+            for group in optimiser.param_groups:
+                group["lr"] = rate * group["lr_scale"]
+            if scaler:
+                scaler.unscale_(optimiser)
+        nn.utils.clip_grad_norm_(self._trainable, self._recipe.clip, foreach=True)
+        for optimiser in self._optimisers:
+            scaler.step(optimiser) if scaler else optimiser.step()
+            optimiser.zero_grad()
+        if scaler:
+            scaler.update()
+        update_average(self.average, self.network, self._recipe.averaging, self.steps)
+        self.steps += 1
+        return {"loss": total.item(), **{k: v.item() for k, v in losses.items()}, "lr": rate}
+
+    def state(self) -> dict[str, Tensor]:
+        """Return everything that the next step depends on, under `section/name` keys."""
+        state = {"count/steps": torch.tensor(self.steps), "count/phase": torch.tensor(self._phase)}
+        for section, module in (("network", self.network), ("average", self.average)):
+            state |= {f"{section}/{key}": value for key, value in module.state_dict().items()}
+        for optimiser in self._optimisers:
+            for name, weight in self.network.named_parameters():
+                slots = optimiser.state.get(weight, {})
+                state |= {f"optimiser:{name}/{slot}": value for slot, value in slots.items()}
+        if scaler := self._accelerator.scaler:
+            values = scaler.state_dict().items()
+            state |= {f"scaler/{key}": torch.tensor(value) for key, value in values}
+        return state
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        sections: dict[str, dict[str, Tensor]] = defaultdict(dict)
+        for key, value in state.items():
+            section, name = key.split("/")
+            sections[section][name] = value
+        self.steps = int(sections["count"]["steps"])
+        self.network.load_state_dict(sections["network"])
+        self.average.load_state_dict(sections["average"])
+        self._enter(int(sections["count"]["phase"]))
+        names = {weight: name for name, weight in self.network.named_parameters()}
+        for optimiser in self._optimisers:
+            for weight in (p for group in optimiser.param_groups for p in group["params"]):
+                for slot, value in sections[f"optimiser:{names[weight]}"].items():
+                    # Fused optimisers need their state laid out in memory as the weight is.
+                    like = torch.empty_like(weight if value.ndim else value, device=weight.device)
+                    optimiser.state[weight][slot] = like.copy_(value)
+        if self._accelerator.scaler and sections["scaler"]:
+            values = {key: value.item() for key, value in sections["scaler"].items()}
+            self._accelerator.scaler.load_state_dict(values)

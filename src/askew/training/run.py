@@ -1,0 +1,184 @@
+"""Starting, resuming and finishing a training run."""
+
+import math
+import time
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from askew.card import ONNX_FILE, WEIGHTS_FILE, Card, model_file
+from askew.models.network import Architecture, Network
+from askew.models.weights import architecture_named, build_network, load_network, read_weights
+from askew.support.errors import AskewError, warn
+from askew.support.files import check_writable, remove_partial_files
+from askew.support.progress import say
+from askew.support.settings import override, require
+from askew.training.checkpoint import (
+    CHECKPOINT_FILE,
+    Options,
+    RunState,
+    load_checkpoint,
+    restore_random,
+)
+from askew.training.crops import CropSampler
+from askew.training.data import TrainingData, load_data
+from askew.training.hardware import start_accelerator
+from askew.training.learner import Learner
+from askew.training.loop import Loop
+from askew.training.recipes import recipe_named
+
+_DEFAULTS = Options(model="askew-n", init="imagenet", recipe="fast", seed=0, settings={})
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run. `askew.load` takes its `folder`."""
+
+    folder: Path
+    map: float | None
+    """The best validation score, which is the saved model's; None without validation."""
+    history: list[dict[str, Any]]
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+
+def run_training(
+    folder: Path,
+    options: Options,
+    *,
+    own: Architecture | None,
+    device: str,
+    resume: bool,
+    progress: bool,
+) -> Run:
+    """Train into `folder`. `own` is a user's architecture, which `options.model` then names."""
+    began = time.monotonic()
+    check_writable(folder / CHECKPOINT_FILE)
+    if resume and (folder / CHECKPOINT_FILE).exists():
+        state, saved = load_checkpoint(folder)
+        architecture = own or architecture_named(state.card.architecture)
+        data = _same_data(folder, state, options)
+        network = build_network(architecture, state.card)
+        remove_partial_files(folder)
+    else:
+        if any((folder / name).exists() for name in (CHECKPOINT_FILE, WEIGHTS_FILE, ONNX_FILE)):
+            raise AskewError(f"{folder}: holds an earlier run. Add --resume, or choose another.")
+        options = replace(_DEFAULTS, **_given(options))
+        architecture = own or architecture_named(str(options.model))
+        state, data, network = _begin(folder, options, architecture)
+        saved = None
+
+    stride = state.card.running.stride
+    require(state.recipe.cropping.crop % stride == 0, f"crop must be a multiple of {stride}.")
+    sampler = CropSampler(data.train, state.recipe.cropping)
+    accelerator = start_accelerator(device, state.recipe.precision)
+    learner = Learner(network, state.recipe, accelerator)
+    if saved:
+        learner.restore(saved)
+        restore_random(saved)
+    progress = progress and accelerator.is_main_process
+    if progress:
+        precision = accelerator.mixed_precision.replace("no", "fp32")
+        say(f"{_describe(state, data)} Running on {accelerator.device} in {precision}.")
+    Loop(
+        folder=folder,
+        state=state,
+        learner=learner,
+        sampler=sampler,
+        val=data.val,
+        accelerator=accelerator,
+        began=began - state.seconds,
+        progress=progress,
+    ).run()
+    if accelerator.is_main_process:
+        from askew.models.export import export_onnx
+
+        export_onnx(*load_network(folder / WEIGHTS_FILE, architecture), folder / ONNX_FILE)
+    accelerator.end_training()
+    return Run(folder, state.best, state.history)
+
+
+def _given(options: Options) -> dict[str, Any]:
+    return {key: value for key, value in asdict(options).items() if value is not None}
+
+
+def _begin(
+    folder: Path, options: Options, architecture: Architecture
+) -> tuple[RunState, TrainingData, Network]:
+    if not options.data:
+        raise AskewError(f"{folder}: has no checkpoint to resume. Name the data to train on.")
+    require(None in (options.epochs, options.minutes), "Give --epochs or --minutes, not both.")
+    require(options.minutes is None or 0 < options.minutes < math.inf, "minutes must be above 0.")
+    require(0 <= (seed := options.seed or 0) < 2**63, "seed must be from 0 to 2**63 - 1.")
+    settings, start = architecture.settings, None
+    if options.init not in ("imagenet", "scratch"):
+        name = architecture.name if options.init == "shipped" else str(options.init)
+        tensors, start = read_weights(model_file(name, WEIGHTS_FILE))
+        require(
+            start.architecture == architecture.name,
+            f"{options.init}: holds a {start.architecture}. Add --model {start.architecture}.",
+        )
+        (settings,) = override([settings], start.settings)
+    recipe = recipe_named(
+        str(options.recipe), architecture.name, pretrained=options.init != "scratch"
+    )
+    epochs = {} if options.epochs is None else {"epochs": options.epochs}
+    settings, recipe = override([settings, recipe], (options.settings or {}) | epochs)
+
+    data = load_data(options.data, options.val, recipe.holdout, seed)
+    torch.manual_seed(seed)
+    card = Card(
+        architecture=architecture.name,
+        settings=asdict(settings),
+        classes=data.train.names,
+        mean=Network.mean,
+        std=Network.std,
+        gsd=data.gsd(),
+        running=architecture.running,
+        training=data.summary(options.data)
+        | {"init": Path(str(options.init)).name, "seed": seed, "minutes": options.minutes}
+        | {"recipe": asdict(recipe)},
+        terms=start.terms if start else None,
+    )
+    network = build_network(architecture, card, pretrained=options.init == "imagenet")
+    if start:
+        known = {name: index for index, name in enumerate(start.classes)}
+        network.start_from(tensors, [known.get(name) for name in card.classes])
+        if start.terms:
+            warn(f"The starting weights' terms follow the new model. {start.terms}")
+    card = replace(card, mean=network.mean, std=network.std)
+    state = RunState(options=options, recipe=recipe, card=card, fingerprint=data.fingerprint())
+    return state, data, network
+
+
+def _same_data(folder: Path, state: RunState, options: Options) -> TrainingData:
+    """Check that a resumed run is asked for nothing new. Its data may have moved."""
+    given, before = _given(options), asdict(state.options)
+    for key in given.keys() - {"data", "val"}:
+        if given[key] != before[key]:
+            raise AskewError(
+                f"{folder}: was started with {key}={before[key]}, not {given[key]}. Leave the "
+                f"option out, or start a new run with --init {folder}."
+            )
+    state.options = options = replace(state.options, **given)
+    data = load_data(options.data or (), options.val, state.recipe.holdout, options.seed or 0)
+    if data.fingerprint() != state.fingerprint:
+        raise AskewError(
+            f"{data.train.source}: is not the data that {folder} was started on. Restore it, or "
+            f"start a new run with --init {folder}."
+        )
+    return data
+
+
+def _describe(state: RunState, data: TrainingData) -> str:
+    train, name = data.train, state.card.architecture
+    text = f"Resuming {name} at {state.done:.0%}" if state.done else f"Training {name}"
+    text += f" on {len(train.samples):,} images, {train.objects:,} objects"
+    text += f", {len(train.names)} class(es)."
+    if data.val:
+        return f"{text} Validating on {len(data.val.samples)}{' held-out' * data.held_out} images."
+    reason = "Too few scenes to hold any out" if data.held_out else "No validation"
+    return f"{text} {reason}: the last weights are kept."

@@ -1,0 +1,203 @@
+import shutil
+from dataclasses import dataclass, replace
+
+import pytest
+import torch
+from helpers import make_card, write
+from torch import nn
+
+import askew
+from askew import AskewError
+from askew.evaluation.scoring import Evaluation
+from askew.models.network import Architecture, Network
+from askew.models.weights import read_weights
+from askew.support.settings import override
+from askew.training import loop, run
+from askew.training.checkpoint import load_checkpoint
+from askew.training.learner import Learner
+from askew.training.recipes import Phase, Recipe
+
+QUICK = {"crop": 96, "batch": 2, "epoch_steps": 2}
+TWO_PHASES = Recipe(phases=(Phase(frozen=("stem",)), Phase(share=2, optimiser="sgd")))
+
+
+@pytest.fixture(autouse=True)
+def no_export(monkeypatch):
+    """Export takes longer than these runs do, and has its own tests."""
+    monkeypatch.setattr("askew.models.export.export_onnx", lambda *args: None)
+
+
+@dataclass(frozen=True)
+class TinySettings:
+    width: int = 4
+
+
+class Tiny(Network):
+    """A user's own model. Its dropout draws on the global random state."""
+
+    def __init__(self, classes, settings, pretrained):
+        super().__init__()
+        self.stem = nn.Sequential(
+            nn.Conv2d(3, settings.width, 32, 32), nn.BatchNorm2d(settings.width)
+        )
+        self.head = nn.Sequential(nn.Dropout(), nn.Conv2d(settings.width, 5 + classes, 1))
+
+    def forward(self, images):
+        rows = self.head(self.stem(self.normalise(images))).flatten(2).mT.float()
+        return rows[..., :5].abs(), rows[..., 5:].sigmoid()
+
+    def losses(self, images, targets):
+        return {"all": sum(output.mean() for output in self(images))}
+
+    def parts(self):
+        return {"stem": self.stem, "head": self.head}
+
+
+TINY = Architecture(name="tiny", build=Tiny, settings=TinySettings(), running=make_card().running)
+
+
+def train(data, out, **options):
+    settings = QUICK | options.pop("settings", {})
+    options = {"init": "scratch", "device": "cpu", "progress": False} | options
+    return askew.train(data, out, settings=settings, **options)
+
+
+def stop_at(monkeypatch, steps):
+    step = Learner.step
+
+    def stopping(self, *args):
+        if self.steps == steps:
+            raise KeyboardInterrupt
+        return step(self, *args)
+
+    monkeypatch.setattr(Learner, "step", stopping)
+
+
+@pytest.mark.parametrize(("model", "stops"), [("askew-n", [7]), (TINY, [1, 3, 5, 9])])
+def test_resuming_gives_the_unbroken_run(drawn, tmp_path, monkeypatch, model, stops):
+    if model is TINY:
+        monkeypatch.setattr(run, "recipe_named", lambda *args, **options: TWO_PHASES)
+    straight = train(drawn, tmp_path / "a", model=model, epochs=6)
+    for steps in stops:
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            stop_at(patch, steps)
+            train(drawn, tmp_path / "b", model=model, epochs=6, resume=True)
+        assert load_checkpoint(tmp_path / "b")[1]["count/steps"] == steps - 1
+    resumed = askew.train(None, tmp_path / "b", model=model, resume=True, device="cpu")
+
+    assert resumed.map == straight.map
+    for ours, theirs in zip(resumed.history, straight.history, strict=True):
+        assert ours | {"minutes": 0} == theirs | {"minutes": 0}
+    for read in (
+        lambda f: load_checkpoint(f)[1],
+        lambda f: read_weights(f / "model.safetensors")[0],
+    ):
+        torch.testing.assert_close(read(resumed.folder), read(straight.folder), rtol=0, atol=0)
+
+
+def test_a_phase_freezes_weights_and_statistics_until_the_next(drawn, tmp_path, monkeypatch):
+    monkeypatch.setattr(run, "recipe_named", lambda *args, **options: TWO_PHASES)
+    states = []
+    monkeypatch.setattr(
+        loop,
+        "save_checkpoint",
+        lambda folder, state, tensors: states.append({k: v.clone() for k, v in tensors.items()}),
+    )
+    train(drawn, tmp_path, model=TINY, epochs=3, val="none", settings={"validations": 3})
+    start, frozen, thawed, _ = states
+    for key in ("network/stem.0.weight", "network/stem.1.running_mean"):
+        assert start[key].equal(frozen[key]) and not frozen[key].equal(thawed[key])
+    assert not start["network/head.1.weight"].equal(frozen["network/head.1.weight"])
+
+
+def test_the_best_weights_are_kept_not_the_last(drawn, tmp_path, monkeypatch):
+    scores = iter([0.2, 0.6, 0.4])
+    monkeypatch.setattr(
+        loop, "score", lambda *args: Evaluation(next(scores), {}, "dota", "", 1, ())
+    )
+    result = train(drawn, tmp_path, model=TINY, epochs=3, settings={"validations": 3})
+    card = read_weights(tmp_path / "model.safetensors")[1]
+    assert (result.map, card.score["map"], card.training["steps"]) == (0.6, 0.6, 4)
+    assert card.training["images"] == 3 and str(drawn.parent) not in card.to_json()
+
+
+def test_minutes_fit_the_whole_schedule_to_the_clock(drawn, tmp_path, monkeypatch):
+    now, step = [0.0], Learner.step
+
+    def slow_step(*args):
+        now[0] += 3
+        return step(*args)
+
+    monkeypatch.setattr(loop.time, "monotonic", lambda: now[0])
+    monkeypatch.setattr(Learner, "step", slow_step)
+    last = train(drawn, tmp_path, model=TINY, minutes=2).history[-1]
+    assert (last["step"], last["minutes"]) == (40, 2)
+    assert last["lr"] < Phase().lr / 10
+
+
+def test_bf16_steps_run_in_bf16(drawn, tmp_path):
+    seen = set()
+
+    def build(*args):
+        network = Tiny(*args)
+        network.head.register_forward_hook(lambda module, _, out: seen.add(out.dtype))
+        return network
+
+    model = replace(TINY, build=build)
+    train(drawn, tmp_path, model=model, epochs=1, val="none", settings={"precision": "bf16"})
+    assert seen == {torch.bfloat16}
+
+
+def test_a_run_is_neither_overwritten_nor_resumed_as_something_else(drawn, tmp_path):
+    data, out = shutil.copytree(drawn, tmp_path / "data"), tmp_path / "run"
+    train(data, out, model=TINY, epochs=1)
+    with pytest.raises(AskewError, match="--resume"):
+        train(data, out, model=TINY, epochs=1)
+    with pytest.raises(AskewError, match="epochs=1, not 5"):
+        train(data, out, model=TINY, epochs=5, resume=True)
+    write(data / "labelTxt/drawn-0.txt", "0 0 9 0 9 9 0 9 ship")
+    with pytest.raises(AskewError, match="not the data"):
+        train(data, out, model=TINY, resume=True)
+
+
+def test_a_loss_that_is_not_finite_stops_the_run(drawn, tmp_path, monkeypatch):
+    monkeypatch.setattr(Tiny, "losses", lambda *args: {"all": torch.tensor(torch.nan)})
+    with pytest.raises(AskewError, match="not finite at step 1"):
+        train(drawn, tmp_path, model=TINY, epochs=1)
+    assert all(tensor.isfinite().all() for tensor in load_checkpoint(tmp_path)[1].values())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"settings": {"speed": 1}}, "no setting 'speed'.* lr, .* width"),
+        ({"settings": {"lr": "fast"}}, "lr=fast: give a number"),
+        ({"settings": {"batch": 2.5}}, "whole number"),
+        ({"settings": {"crop": 100}}, "multiple of 32"),
+        ({"settings": {"frozen": "tail"}}, "parts are stem, head"),
+        ({"epochs": 1, "minutes": 1}, "not both"),
+        ({"epochs": 0}, "at least 1"),
+        ({"model": "askew-z"}, "askew-n"),
+        ({"recipe": "slow"}, "--recipe fast"),
+        ({"device": "cuda:99"}, "CUDA"),
+        ({"init": "missing.safetensors"}, "no such model"),
+    ],
+)
+def test_bad_options_leave_no_run_folder(drawn, tmp_path, options, message):
+    with pytest.raises(AskewError, match=message):
+        train(drawn, tmp_path / "run", **{"model": TINY} | options)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_setting_reaches_every_phase_or_one():
+    (recipe,) = override([TWO_PHASES], {"lr": "1e-4", "phases.1.frozen": "a,b", "crop": "64"})
+    assert [(p.lr, p.frozen) for p in recipe.phases] == [(1e-4, ("stem",)), (1e-4, ("a", "b"))]
+    assert recipe.cropping.crop == 64
+
+
+def test_schedules():
+    steps = Phase(lr=1, schedule="steps", warmup=0)
+    assert [steps.rate(done) for done in (0, 0.7, 0.95)] == pytest.approx([1, 0.1, 0.01])
+    cosine = Phase(lr=1, schedule="cosine", warmup=0.1, final_lr=0)
+    assert [cosine.rate(done) for done in (0, 0.5, 1)] == pytest.approx([0.01, 0.5, 0])
+    assert TWO_PHASES.phase_at(0.5) == (1, 0.25)
