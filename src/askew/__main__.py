@@ -1,0 +1,3 @@
+from askew.cli.main import main
+
+main()

@@ -1,0 +1,235 @@
+"""The public functions, which join the parts. Each imports only what it needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from importlib.util import find_spec
+from os import PathLike as OsPath
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from askew.card import INT8_FILE, ONNX_FILE, SHIPPED, WEIGHTS_FILE, Card, model_file
+from askew.detection.outputs import read_detections
+from askew.detection.pipeline import DEFAULT_SCORE, detect_scenes
+from askew.detection.results import Detections
+from askew.detection.windows import Tiling
+from askew.evaluation.scoring import Evaluation, score
+from askew.labels.datasets import read_dataset
+from askew.labels.types import spaceless
+from askew.scenes.array import ArrayScene
+from askew.scenes.scene import Scene
+from askew.scenes.sources import find_scenes, open_scenes
+from askew.support.errors import AskewError
+from askew.support.files import PathLike, check_writable
+from askew.support.progress import bar
+from askew.support.settings import require
+
+if TYPE_CHECKING:
+    from askew.detection.detector import Detector
+    from askew.models.network import Architecture
+    from askew.training.run import Run
+
+DEFAULT_MODEL = "askew-n"
+_TRAIN_EXTRA = ("torch", "timm", "safetensors", "accelerate", "cv2")
+
+
+def _need_train_extra(work: str, *more: str) -> None:
+    for module in (*_TRAIN_EXTRA, *more):
+        if find_spec(module) is None:
+            raise AskewError(
+                f"{work} needs askew's train extra ({module} is missing). "
+                'In askew\'s folder, run: pip install ".[train]"'
+            )
+
+
+def _paths(given: PathLike | Iterable[PathLike]) -> list[PathLike]:
+    return [given] if isinstance(given, str | OsPath) else list(given)
+
+
+def load(
+    model: PathLike = DEFAULT_MODEL, *, device: str = "cpu", precision: str = "auto"
+) -> Detector:
+    """Load a shipped model's name, a model file or a run folder, ready to detect.
+
+    On the CPU, ONNX runs in OpenVINO: `int8` for a shipped model and otherwise `fp32`, unless
+    `precision` says which. On `cuda`, the PyTorch weights run, by default in `fp16`.
+    """
+    on_cpu = device == "cpu"
+    choices = ("auto", "fp32", "int8" if on_cpu else "fp16")
+    require(precision in choices, f"precision={precision}: on {device}, use {', '.join(choices)}.")
+    if not on_cpu:
+        path = model_file(model, WEIGHTS_FILE)
+    elif precision == "int8" or (precision == "auto" and model in SHIPPED):
+        path = model_file(model, INT8_FILE)
+    else:
+        path = model_file(model, ONNX_FILE, WEIGHTS_FILE)
+
+    detector: Detector
+    if path.suffix.lower() == ".onnx":
+        require(on_cpu, f"{path}: ONNX runs on the CPU. On {device}, give {WEIGHTS_FILE}.")
+        from askew.detection.runtime import OnnxDetector
+
+        detector = OnnxDetector(path)
+    else:
+        _require_weights(path)
+        _need_train_extra(f"Running {path.name} on {device}")
+        from askew.models.runtime import load_detector
+
+        detector = load_detector(path, device, half=not on_cpu and precision != "fp32")
+    require(
+        precision in ("auto", detector.card.precision),
+        f"{path}: is {detector.card.precision}, not {precision}. Leave --precision out.",
+    )
+    return detector
+
+
+def _require_weights(path: Path) -> None:
+    require(
+        path.suffix.lower() == ".safetensors",
+        f"{path}: not an askew model. Give the .onnx or .safetensors file that askew train wrote.",
+    )
+
+
+def detect(
+    scene: PathLike | Iterable[PathLike] | np.ndarray,
+    model: Detector | PathLike = DEFAULT_MODEL,
+    *,
+    score: float = DEFAULT_SCORE,
+    classes: Sequence[str] | None = None,
+    window: int | None = None,
+    overlap: int | None = None,
+    progress: bool = False,
+) -> Detections:
+    """Find objects in an (H, W, C) RGB array, an image file, a folder, or a list of paths.
+
+    Boxes scoring under `score`, or not of `classes`, are left out. `window` and `overlap`,
+    in pixels, default to what the model asks for.
+    """
+    require(0 < score <= 1, f"score={score}: give a value above 0 and at most 1, such as 0.25.")
+    scenes: Iterable[tuple[str, Scene]]
+    if isinstance(scene, np.ndarray):
+        scenes, count = [("array", ArrayScene(scene))], 1
+    else:
+        paths = find_scenes(_paths(scene))
+        scenes, count = open_scenes(paths), len(paths)
+    detector = load(model) if isinstance(model, str | OsPath) else model
+    wanted = _labels_of(classes, detector.card)
+    tiling = Tiling.for_model(detector.card.running, window, overlap)
+    with bar("Detecting", shown=progress) as display:
+        results = detect_scenes(
+            scenes, detector, tiling, score, lambda done, name: display.show(done / count, name)
+        )
+        found = Detections(results, detector.card.classes)
+    return found if classes is None else found.where(lambda boxes: np.isin(boxes.labels, wanted))
+
+
+def _labels_of(classes: Sequence[str] | None, card: Card) -> list[int]:
+    known = [spaceless(name) for name in card.classes]
+    names = known if classes is None else [classes] if isinstance(classes, str) else classes
+    for name in names:
+        require(
+            spaceless(name) in known,
+            f"The model has no class {name!r}. It has: {', '.join(known)}.",
+        )
+    return [known.index(spaceless(name)) for name in names]
+
+
+def evaluate(
+    truth: PathLike,
+    detections: Detections | PathLike,
+    *,
+    metric: str = "dota",
+    images: PathLike | None = None,
+) -> Evaluation:
+    """Score detections, or anything they were saved as, against labels.
+
+    `metric` is `dota` or `coco`. `images` is the folder of the images, needed only for YOLO-OBB
+    labels that lie apart from them. Of a data set with splits, the validation split is scored.
+    """
+    dataset = read_dataset(truth, "val", images)
+    table = (
+        detections.table() if isinstance(detections, Detections) else read_detections(detections)
+    )
+    return score(dataset, table, metric)
+
+
+def train(
+    data: PathLike | Iterable[PathLike] | None,
+    out: PathLike,
+    *,
+    model: str | Architecture | None = None,
+    init: PathLike | None = None,
+    val: PathLike | None = None,
+    epochs: int | None = None,
+    minutes: float | None = None,
+    recipe: str | None = None,
+    settings: Mapping[str, object] | None = None,
+    device: str = "auto",
+    resume: bool = False,
+    seed: int | None = None,
+    progress: bool = True,
+) -> Run:
+    """Train on one or more labelled folders, into the run folder `out`.
+
+    The defaults are `model="askew-n"`, `init="imagenet"`, `recipe="fast"` and `seed=0`.
+    Without `val`, the data's validation split is used, or scenes are held out; `val="none"`
+    trains on everything. `settings` overrides fields of the model or the recipe. With
+    `resume`, the run continues as it was started, and `data` may be None.
+    """
+    _need_train_extra("Training", "onnx", "onnxscript", "onnxruntime")
+    from askew.training.checkpoint import Options
+    from askew.training.data import NO_VALIDATION
+    from askew.training.run import run_training
+
+    own, name = (None, model) if model is None or isinstance(model, str) else (model, model.name)
+    options = Options(
+        data=tuple(str(Path(path).absolute()) for path in _paths(data or [])) or None,
+        val=None
+        if val is None
+        else NO_VALIDATION
+        if val == NO_VALIDATION
+        else str(Path(val).absolute()),
+        model=name,
+        init=None if init is None else str(Path(init)),
+        recipe=recipe,
+        epochs=epochs,
+        minutes=minutes,
+        seed=seed,
+        settings={key: _as_text(value) for key, value in settings.items()} if settings else None,
+    )
+    return run_training(
+        Path(out), options, own=own, device=device, resume=resume, progress=progress
+    )
+
+
+def _as_text(value: object) -> str:
+    """Spell a setting as the command line does."""
+    if isinstance(value, list | tuple):
+        return ",".join(map(str, value))
+    return "none" if value is None else str(value)
+
+
+def export(model: PathLike, out: PathLike, *, int8: PathLike | None = None) -> Path:
+    """Write a model as standard ONNX, for any batch and window size, checked against its source.
+
+    With `int8`, it is quantised, calibrated on crops of that training data.
+    """
+    source, target = model_file(model, WEIGHTS_FILE), Path(out)
+    require(source.suffix.lower() != ".onnx", f"{source}: is ONNX already. Give {WEIGHTS_FILE}.")
+    _require_weights(source)
+    require(target.suffix.lower() == ".onnx" and not target.is_dir(), f"{out}: name an .onnx file.")
+    check_writable(target)
+    _need_train_extra("Export", "onnx", "onnxscript", "onnxruntime", *(["nncf"] if int8 else []))
+    from askew.models.export import export_onnx
+    from askew.models.weights import load_network
+    from askew.training.crops import calibration_crops
+    from askew.training.data import NO_VALIDATION, load_data
+
+    network, card = load_network(source)
+    crops = None
+    if int8 is not None:
+        crops = calibration_crops(load_data([str(Path(int8))], NO_VALIDATION, 0, 0).train)
+    export_onnx(network, card, target, crops)
+    return target

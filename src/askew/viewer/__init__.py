@@ -1,0 +1,1 @@
+"""Pictures of scenes and their boxes."""
