@@ -6,7 +6,7 @@ from PIL import Image
 
 from askew import AskewError, AskewWarning, Boxes, Labels, iou
 from askew.labels import dota
-from askew.labels.datasets import read_dataset
+from askew.labels.datasets import read_truth
 from askew.labels.types import Dataset, Sample
 from askew.scenes.array import ArrayScene
 from askew.training.augment import View
@@ -54,7 +54,7 @@ def test_sampled_crops_take_any_angle_and_repeat_by_key(tmp_path):
     box = (300, 250, 70, 24, 0.5)
     Image.fromarray(scene_with(box, 700)).save(tmp_path / "a.png")
     write(tmp_path / "a.txt", dota.to_text(Labels(Boxes([box]).corners, ["a"])))
-    sampler = CropSampler(read_dataset(tmp_path), Cropping(crop=192, colour=0))
+    sampler = CropSampler(read_truth(tmp_path), Cropping(crop=192, colour=0))
     images, targets = sampler.batch(80, [0])
     assert (images == sampler.batch(80, [0])[0]).all() and (
         images != sampler.batch(80, [1])[0]
@@ -74,7 +74,7 @@ def test_a_rare_class_is_drawn_far_above_its_share(tmp_path):
             tmp_path / f"{i}.txt",
             "20 20 40 20 40 30 20 30 common\n" * 9 if i else "20 20 40 20 40 30 20 30 rare",
         )
-    dataset = read_dataset(tmp_path)
+    dataset = read_truth(tmp_path)
     _, targets = CropSampler(dataset, Cropping(crop=64, background=0)).batch(400, [0])
     assert (targets.labels == dataset.names.index("rare")).sum() / 400 == pytest.approx(
         0.2, abs=0.06
@@ -86,11 +86,11 @@ def test_a_flat_box_is_dropped_and_reported(tmp_path):
     flat = "24 30 36 30 36 30 24 30 ship\n"
     write(tmp_path / "a.txt", f"{flat}50 50 70 50 70 60 50 60 ship")
     with pytest.warns(AskewWarning, match="1 flat box.* in a"):
-        sampler = CropSampler(read_dataset(tmp_path), Cropping(crop=128))
+        sampler = CropSampler(read_truth(tmp_path), Cropping(crop=128))
     assert sampler.batch(8, [0])[1].boxes[:, 3].min() > 5
     write(tmp_path / "a.txt", flat)
     with pytest.raises(AskewError, match="no objects"):
-        CropSampler(read_dataset(tmp_path), Cropping())
+        CropSampler(read_truth(tmp_path), Cropping())
 
 
 @pytest.mark.parametrize("seed", range(5))

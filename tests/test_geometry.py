@@ -102,6 +102,15 @@ def test_quadrilaterals_match_shapely_when_concave_or_wound_either_way():
     assert got == pytest.approx(shapely_iou(shapes, shapes), abs=1e-9)
 
 
+def test_large_sets_of_quadrilaterals_lose_no_pair():
+    rng = np.random.default_rng(8)
+    a, b = (Boxes(random_boxes(rng, count, 1500, (2, 200))) for count in (2500, 1500))
+    got = np.zeros((len(a), len(b)))
+    i, j, overlaps = quad_overlaps(a.corners, b.corners)
+    np.add.at(got, (i, j), overlaps)
+    assert len(i) > 5000 and np.abs(got - iou(a, b)).max() < 1e-9
+
+
 def test_empty_and_flat_boxes():
     assert iou([], [(1, 1, 2, 2, 0)]).shape == (0, 1)
     assert Boxes([]).corners.shape == (0, 4, 2)

@@ -4,14 +4,14 @@ from helpers import write, write_image
 
 from askew import AskewError, AskewWarning, Boxes, Labels
 from askew.labels import dota, yolo
-from askew.labels.datasets import read_dataset, read_splits
+from askew.labels.datasets import read_splits, read_truth
 
 BARGE = "40 10 80 40 74 48 34 18 barge"
 YOLO = "0 0.25 0.2 0.45 0.6 0.4 0.7 0.2 0.3"
 
 
 def only(path):
-    (sample,) = read_dataset(path).samples
+    (sample,) = read_truth(path).samples
     return sample
 
 
@@ -49,13 +49,13 @@ def test_dota_as_people_save_it(tmp_path, text):
 def test_a_bad_line_is_named_by_file_and_number(tmp_path, line):
     write(tmp_path / "a.txt", f"gsd:0.5\n{BARGE}\n\n{line}\n")
     with pytest.raises(AskewError, match=r"a\.txt:4: "):
-        read_dataset(tmp_path)
+        read_truth(tmp_path)
 
 
 def test_other_encodings_are_refused_by_name(tmp_path):
     (tmp_path / "a.txt").write_text(BARGE, encoding="utf-16")
     with pytest.raises(AskewError, match=r"a\.txt.*UTF-8"):
-        read_dataset(tmp_path)
+        read_truth(tmp_path)
 
 
 def test_corner_order_difficulty_and_names_survive_writing(tmp_path):
@@ -104,7 +104,7 @@ def test_bad_yolo_lines_name_their_cause(tmp_path, line, cause):
     write(tmp_path / "a.txt", line)
     write(tmp_path / "classes.txt", "boat")
     with pytest.raises(AskewError, match=rf"a\.txt:\d: .*{cause}"):
-        read_dataset(tmp_path)
+        read_truth(tmp_path)
 
 
 def test_odd_names_backgrounds_and_missing_label_files(tmp_path):
@@ -112,13 +112,13 @@ def test_odd_names_backgrounds_and_missing_label_files(tmp_path):
         image = write_image(tmp_path / "images" / name)
         write(tmp_path / "labelTxt" / f"{image.stem}.txt", "" if name == "sea.png" else BARGE)
     write(tmp_path / "labelTxt/._a.txt", "\0")
-    dataset = read_dataset(tmp_path)
+    dataset = read_truth(tmp_path)
     counts = {sample.image.name: len(sample.labels) for sample in dataset.samples}
     assert counts == {"a.png": 1, "b.v2.JPG": 1, "港口 é.tif": 1, "sea.png": 0}
 
     write_image(tmp_path / "images/forgotten.png")
     with pytest.warns(AskewWarning, match=r"forgotten\.png"):
-        assert len(read_dataset(tmp_path).samples) == 4
+        assert len(read_truth(tmp_path).samples) == 4
 
 
 @pytest.mark.parametrize(
@@ -168,14 +168,33 @@ def test_dota_layouts(tmp_path, monkeypatch, labels):
     assert only(".").image.is_file()
 
 
+def test_folders_of_one_split_may_reuse_names(tmp_path):
+    for label, site in enumerate(("north", "south")):
+        write_image(tmp_path / site / "images/license-1.png")
+        write(tmp_path / site / "labels/license-1.txt", f"{label}{YOLO[1:]}")
+    write(tmp_path / "data.yaml", "train: [north/images, south/images]\nnames: [north, south]")
+    samples = read_splits(tmp_path)["train"].samples
+    assert [s.labels.classes for s in samples] == [(s.image.parts[-3],) for s in samples]
+    assert len(samples) == 2
+
+
+def test_labels_without_an_image_are_left_out_of_training_but_never_of_a_score(tmp_path):
+    write_image(write(tmp_path / "a.txt", YOLO).with_suffix(".png"))
+    write(tmp_path / "orphan.txt", YOLO)
+    with pytest.warns(AskewWarning, match=r"orphan"):
+        assert len(read_splits(tmp_path)["train"].samples) == 1
+    with pytest.raises(AskewError, match=r"orphan.*--images"):
+        read_truth(tmp_path)
+
+
 def test_two_images_for_one_label_file_are_refused(tmp_path):
     write_image(tmp_path / "a.png"), write_image(tmp_path / "a.jpg")
     write(tmp_path / "a.txt", BARGE)
     with pytest.raises(AskewError, match="same name"):
-        read_dataset(tmp_path)
+        read_truth(tmp_path)
 
 
 def test_real_dota(shared):
-    dataset = read_dataset(shared / "dota")
+    dataset = read_truth(shared / "dota")
     counted = sum(int(np.sum(sample.labels.difficult == 0)) for sample in dataset.samples)
     assert (len(dataset.samples), counted, dataset.names) == (216, 10_495, dota.CLASSES[:15])

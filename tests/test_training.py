@@ -128,11 +128,17 @@ def test_minutes_fit_the_whole_schedule_to_the_clock(drawn, tmp_path, monkeypatc
         now[0] += 3
         return step(*args)
 
+    def slow_score(*args):
+        now[0] += 10
+        return Evaluation(0.5, {}, "dota", "", 1, ())
+
     monkeypatch.setattr(loop.time, "monotonic", lambda: now[0])
     monkeypatch.setattr(Learner, "step", slow_step)
-    last = train(drawn, tmp_path, model=TINY, minutes=2).history[-1]
-    assert (last["step"], last["minutes"]) == (40, 2)
-    assert last["lr"] < Phase().lr / 10
+    monkeypatch.setattr(loop, "score", slow_score)
+    history = train(drawn, tmp_path, model=TINY, minutes=4).history
+    assert history[-1]["minutes"] * 60 + 10 == pytest.approx(240, abs=3)
+    assert ["map" in row for row in history] == [True, True, False, False, False, True]
+    assert history[-1]["lr"] < Phase().lr / 10
 
 
 def test_bf16_steps_run_in_bf16(drawn, tmp_path):

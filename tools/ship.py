@@ -15,6 +15,7 @@ from askew.labels.drawn import save_drawn
 from askew.models.weights import load_network, save_weights
 
 TERMS = "Trained on DOTA v1.0, whose images and labels are for academic use only."
+DATA = ["part of the DOTA v1.0 training split", "drawn scenes"]
 DRAWN_SEEDS = range(1, 9)  # the demo draws seed 0
 
 app = typer.Typer(add_completion=False)
@@ -37,7 +38,7 @@ def pack(run: Path, train: Path, val: Path) -> None:
         return askew.evaluate(val, found).summary()
 
     # The ONNX files come from the rounded weights, so that all three are one model.
-    card = replace(card, terms=TERMS)
+    card = replace(card, terms=TERMS, training=card.training | {"data": DATA})
     save_weights(weights, network, card, half=True)
     exact = measure(WEIGHTS_FILE)
     save_weights(weights, network, replace(card, score=exact), half=True)

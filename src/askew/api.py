@@ -16,7 +16,7 @@ from askew.detection.pipeline import DEFAULT_SCORE, detect_scenes
 from askew.detection.results import Detections
 from askew.detection.windows import Tiling
 from askew.evaluation.scoring import Evaluation, score
-from askew.labels.datasets import read_dataset
+from askew.labels.datasets import read_truth
 from askew.labels.types import spaceless
 from askew.scenes.array import ArrayScene
 from askew.scenes.scene import Scene
@@ -148,7 +148,7 @@ def evaluate(
     `metric` is `dota` or `coco`. `images` is the folder of the images, needed only for YOLO-OBB
     labels that lie apart from them. Of a data set with splits, the validation split is scored.
     """
-    dataset = read_dataset(truth, "val", images)
+    dataset = read_truth(truth, images)
     table = (
         detections.table() if isinstance(detections, Detections) else read_detections(detections)
     )

@@ -1,15 +1,18 @@
 """What the commands print."""
 
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
 from askew.card import Card
-from askew.demo import Demo
 from askew.detection.results import Detections
 from askew.evaluation.scoring import Evaluation
+
+if TYPE_CHECKING:
+    from askew.demo import Demo
 
 
 def _print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -48,7 +51,7 @@ def print_evaluation(result: Evaluation) -> None:
     print(f"\nmAP {100 * result.map:.2f} ({result.rule})")
 
 
-def print_demo(demo: Demo) -> None:
+def print_demo(demo: "Demo") -> None:
     print_counts(demo.found, demo.card, demo.geojson)
     print(f"Detection took {demo.seconds:.1f} s for {demo.size[0]:,} x {demo.size[1]:,} px.\n")
     if demo.evaluation:

@@ -9,7 +9,7 @@ from askew.support.threads import in_slices
 
 kernel = njit(cache=True, nogil=True, error_model="numpy")
 
-_PAIRS_PER_THREAD = 200_000
+_PAIRS_PER_THREAD, _PAIRS_PER_GROUP = 200_000, 500_000
 X, Y, REACH_X, REACH_Y, HALF_W, HALF_H, COS, SIN = range(8)
 
 
@@ -29,10 +29,24 @@ def iou(a: Boxes | ArrayLike, b: Boxes | ArrayLike) -> np.ndarray:
 def quad_overlaps(a: ArrayLike, b: ArrayLike, least: float = 0.0) -> tuple[np.ndarray, ...]:
     """Find the pairs of (N, 4, 2) and (M, 4, 2) quadrilaterals with an IoU above `least`.
 
-    Returns their indices in `a` and in `b` and their exact IoU, in the order of `a`. Shapes
-    may be concave and wind either way.
+    Returns their indices in `a` and in `b` and their exact IoU. Shapes may be concave and
+    wind either way.
     """
-    return _quad_overlaps(as_quads(a), as_quads(b), float(least))
+    first, second = as_quads(a), as_quads(b)
+    p, q = _bounds(first), _bounds(second)
+    found, groups = [], [(np.arange(len(p)), np.arange(len(q)))]
+    while groups:
+        rows, columns = groups.pop()
+        if len(rows) < 2 or len(rows) * len(columns) <= _PAIRS_PER_GROUP:
+            found.append(_quad_overlaps(first, second, p, q, rows, columns, float(least)))
+            continue
+        # Halve the ground until few pairs are left, so that time follows N + M, not N * M.
+        axis = np.ptp(p[rows, :2], axis=0).argmax()
+        for half in np.array_split(rows[np.argpartition(p[rows, axis], len(rows) // 2)], 2):
+            low, high = p[half, :2].min(axis=0), p[half, 2:].max(axis=0)
+            near = ((q[columns, :2] < high) & (q[columns, 2:] > low)).all(axis=1)
+            groups.append((half, columns[near]))
+    return tuple(map(np.concatenate, zip(*found, strict=True)))
 
 
 def prepare(xywha: np.ndarray) -> np.ndarray:
@@ -145,16 +159,24 @@ def _bounds(quads: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _quad_overlaps(a: np.ndarray, b: np.ndarray, least: float) -> tuple[np.ndarray, ...]:
-    p, q = _bounds(a), _bounds(b)
-    rows, columns, values = [], [], []
-    for i in range(len(a)):
+def _quad_overlaps(
+    a: np.ndarray,
+    b: np.ndarray,
+    p: np.ndarray,
+    q: np.ndarray,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    least: float,
+) -> tuple[np.ndarray, ...]:
+    """Try a[rows] against b[columns]; `p` and `q` are their bounds."""
+    found_rows, found_columns, values = [], [], []
+    for i in rows:
         left, top, right, bottom = p[i, 0], p[i, 1], p[i, 2], p[i, 3]
-        for j in range(len(b)):
+        for j in columns:
             if (left < q[j, 2]) & (q[j, 0] < right) & (top < q[j, 3]) & (q[j, 1] < bottom):
                 value = _ratio(_quad_intersection(a[i], b[j]), _quad_area(a[i]), _quad_area(b[j]))
                 if value > least:
-                    rows.append(i)
-                    columns.append(j)
+                    found_rows.append(i)
+                    found_columns.append(j)
                     values.append(value)
-    return np.array(rows), np.array(columns), np.array(values)
+    return np.array(found_rows), np.array(found_columns), np.array(values)

@@ -12,25 +12,43 @@ from askew.support.files import PathLike, existing
 
 
 def read_splits(path: PathLike, wanted: tuple[str, ...] = ("train", "val")) -> dict[str, Dataset]:
-    """Read the `wanted` splits that exist. A data set without splits counts as the first."""
-    splits = find_splits(existing(path), wanted, None)
+    """Read labelled images to train on: those of the `wanted` splits that exist.
+
+    The first split must exist, and a data set without splits counts as that one.
+    """
+    splits = _find(path, wanted, None)
+    for split in splits.values():
+        orphans = [name for name in split.labels if name not in split.images]
+        if len(orphans) == len(split.labels):
+            raise AskewError(
+                f"{path}: no label file has an image of its name. Put them in images/."
+            )
+        if orphans:
+            warn(f"{path}: left out {len(orphans)} label file(s) with no image: {some(orphans)}.")
+        for name in orphans:
+            del split.labels[name]
     return {name: _read(split, str(path)) for name, split in splits.items()}
 
 
-def read_dataset(path: PathLike, split: str = "val", images: PathLike | None = None) -> Dataset:
-    """Read labels: of a data set that has splits, only `split`."""
-    found = find_splits(existing(path), (split,), None if images is None else existing(images))
-    if not found:
-        raise AskewError(f"{path}: has no {split} split. Name the split's own folder.")
-    return _read(found[split], str(path))
+def read_truth(path: PathLike, images: PathLike | None = None) -> Dataset:
+    """Read labels to score against, images or not: of a data set with splits, only `val`."""
+    splits = _find(path, ("val",), None if images is None else existing(images))
+    return _read(splits["val"], str(path))
+
+
+def _find(path: PathLike, wanted: tuple[str, ...], images: Path | None) -> dict[str, Split]:
+    splits = find_splits(existing(path), wanted, images)
+    if wanted[0] not in splits:
+        raise AskewError(f"{path}: has no {wanted[0]} split. Name the folder that you mean.")
+    if not splits[wanted[0]].labels:
+        raise AskewError(
+            f"{path}: no label files found. Give a folder with images/ and labelTxt/ (DOTA) "
+            "or labels/ (YOLO-OBB), or a data.yaml."
+        )
+    return {name: split for name, split in splits.items() if split.labels}
 
 
 def _read(split: Split, source: str) -> Dataset:
-    if not split.labels:
-        raise AskewError(
-            f"{source}: no label files found. Give a folder with images/ and labelTxt/ (DOTA) "
-            "or labels/ (YOLO-OBB), or a data.yaml."
-        )
     if unlabelled := [path.name for name, path in split.images.items() if name not in split.labels]:
         warn(
             f"{source}: left out {len(unlabelled)} image(s) with no label file: "

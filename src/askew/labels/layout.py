@@ -1,7 +1,9 @@
 """Where a data set keeps its splits, label files, images and class names."""
 
 import os
+import re
 from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
 
 from askew.labels import yolo
@@ -13,7 +15,7 @@ _LABEL_FOLDERS = ("labeltxt", "labels", "annfiles", "annotations", "labeltxt-v1.
 _IMAGE_FOLDERS = ("images", "jpegimages", "imgs", "img")
 _SPLIT_FOLDERS = {"train": ("train", "trainval"), "val": ("val", "valid", "validation")}
 _NAME_LISTS = ("classes.txt", "obj.names")
-_NOT_LABELS = ("readme", "license", "classes.txt", "notes.txt")
+_NOT_LABELS = re.compile(r"(readme(\..*)?|licen[cs]e|classes|notes)", re.IGNORECASE)
 
 
 @dataclass
@@ -25,12 +27,16 @@ class Split:
     names: tuple[str, ...] = ()
 
     def add(self, labels: list[Path], images: list[Path]) -> None:
+        """Pair one folder's files by name. A name that an earlier folder took gets a prefix."""
+        taken = {p.stem for p in labels + images if p.stem in self.labels or p.stem in self.images}
+        prefix = f"{images[0].parent.as_posix()}/" if images else ""
         for known, paths in ((self.labels, labels), (self.images, images)):
             for path in paths:
-                if known.setdefault(path.stem, path) != path:
+                name = prefix + path.stem if path.stem in taken else path.stem
+                if known.setdefault(name, path) != path:
                     raise AskewError(
-                        f"{path} and {known[path.stem]} have the same name, so labels cannot "
-                        "be paired with images. Rename one."
+                        f"{path} and {known[name]} have the same name, so labels cannot be "
+                        "paired with images. Rename one."
                     )
 
 
@@ -81,7 +87,7 @@ def _label_files(folder: Path) -> list[Path]:
     return [
         path
         for path in visible_entries(folder)
-        if path.suffix.lower() == ".txt" and not path.name.lower().startswith(_NOT_LABELS)
+        if path.suffix.lower() == ".txt" and not _NOT_LABELS.fullmatch(path.stem)
     ]
 
 
@@ -107,9 +113,10 @@ def _listed_split(config: yolo.Config, name: str) -> Split:
         images = [place.parent / line.replace("\\", "/") for line in lines]
         if missing := [image for image in images if not image.exists()]:
             raise AskewError(f"{place}: lists {some(missing)}, not found. Correct the list.")
-        folders = {parent: _labels_for(parent) for parent in {image.parent for image in images}}
-        labels = [folders[image.parent] / f"{image.stem}.txt" for image in images]
-        split.add([label for label in labels if label.exists()], images)
+        for folder, group in groupby(sorted(set(images)), lambda image: image.parent):
+            listed, label_folder = list(group), _labels_for(folder)
+            labels = [label_folder / f"{image.stem}.txt" for image in listed]
+            split.add([label for label in labels if label.exists()], listed)
     return split
 
 

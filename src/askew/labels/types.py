@@ -64,6 +64,10 @@ class Dataset:
     """Where it was read from, for messages."""
 
     @property
+    def images(self) -> dict[str, Path]:
+        return {sample.name: sample.image for sample in self.samples if sample.image}
+
+    @property
     def objects(self) -> int:
         return sum(len(sample.labels) for sample in self.samples)
 

@@ -2,6 +2,7 @@
 
 import threading
 import warnings
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -39,7 +40,6 @@ class RasterScene:
             raise AskewError(f"{path}: holds {held} as a GeoTIFF.")
         self.width: int = source.width
         self.height: int = source.height
-        self.georeference = self._find_georeference()
         self._bands = _choose_bands(source.colorinterp)
         self._palette = self._stretch = None
         if source.colorinterp[0] == ColorInterp.palette:
@@ -49,7 +49,8 @@ class RasterScene:
         elif source.dtypes[0] != "uint8":
             self._stretch = Stretch.fit(self._sample())
 
-    def _find_georeference(self) -> Georeference | None:
+    @cached_property
+    def georeference(self) -> Georeference | None:
         crs, transform = self._source.crs, self._source.transform
         if crs and (crs.is_projected or crs.is_geographic) and not transform.is_identity:
             return Georeference(transform, crs)

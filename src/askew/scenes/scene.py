@@ -25,7 +25,9 @@ class Window(NamedTuple):
 class Scene(Protocol):
     width: int
     height: int
-    georeference: Georeference | None
+
+    @property
+    def georeference(self) -> Georeference | None: ...
 
     def read(self, window: Window) -> np.ndarray:
         """Return (height, width, 3) uint8 RGB for a window inside the scene.

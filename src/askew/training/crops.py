@@ -60,7 +60,7 @@ class CropSampler:
     def __init__(self, dataset: Dataset, cropping: Cropping) -> None:
         self._cropping = cropping
         self._cache = SceneCache()
-        self._images = [sample.image for sample in dataset.samples if sample.image]
+        self._images = list(dataset.images.values())
         self._boxes = _usable_boxes(dataset)
         areas = np.array([math.prod(image_size(image)) for image in self._images], dtype=float)
         self.pixels = int(areas.sum())

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from askew.labels.datasets import read_dataset, read_splits
+from askew.labels.datasets import read_splits
 from askew.labels.types import Dataset, spaceless
-from askew.scenes.sources import image_size
-from askew.support.errors import AskewError, some, warn
+from askew.support.errors import AskewError
 from askew.training.holdout import hold_out
 
 NO_VALIDATION = "none"
@@ -48,13 +47,11 @@ class TrainingData:
 def load_data(sources: Sequence[str], val: str | None, holdout: float, seed: int) -> TrainingData:
     """Read a run's data. Without `val`, use the data's own validation split or hold some out."""
     found = [read_splits(source, ("train",) if val else ("train", "val")) for source in sources]
-    for source, splits in zip(sources, found, strict=True):
-        if "train" not in splits:
-            raise AskewError(f"{source}: has no train split. Name the folder to train on.")
     train = _joined([splits["train"] for splits in found])
     if val == NO_VALIDATION:
         return TrainingData(train, None)
-    given = [read_dataset(val)] if val else [splits["val"] for splits in found if "val" in splits]
+    found = [read_splits(val, ("val",))] if val else found
+    given = [splits["val"] for splits in found if "val" in splits]
     if not given:
         return TrainingData(*hold_out(train, holdout, seed), held_out=True)
     validation = _joined(given)
@@ -64,24 +61,14 @@ def load_data(sources: Sequence[str], val: str | None, holdout: float, seed: int
 
 
 def _joined(datasets: Sequence[Dataset]) -> Dataset:
-    """Join data sets by class name, keeping the samples whose image is there and opens."""
+    """Join data sets by class name."""
     names = {spaceless(name): name for dataset in reversed(datasets) for name in dataset.names}
     order = dict.fromkeys(spaceless(name) for dataset in datasets for name in dataset.names)
     samples, taken = [], set()
     for position, dataset in enumerate(datasets, 1):
-        missing = [sample.name for sample in dataset.samples if not sample.image]
-        if len(missing) == len(dataset.samples):
-            raise AskewError(f"{dataset.source}: the labels have no images. Put them in images/.")
-        if missing:
-            warn(
-                f"{dataset.source}: left out {len(missing)} label file(s) with no image: "
-                f"{some(missing)}."
-            )
         for sample in dataset.samples:
-            if sample.image:
-                image_size(sample.image)
-                name = f"{position}/{sample.name}" if sample.name in taken else sample.name
-                samples.append(replace(sample, name=name))
-                taken.add(name)
+            name = f"{position}/{sample.name}" if sample.name in taken else sample.name
+            samples.append(replace(sample, name=name))
+            taken.add(name)
     source = ", ".join(dataset.source for dataset in datasets)
     return Dataset(tuple(samples), tuple(names[key] for key in order), source)

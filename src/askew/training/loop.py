@@ -19,7 +19,7 @@ from askew.evaluation.scoring import Evaluation, score
 from askew.labels.types import Dataset
 from askew.models.runtime import TorchDetector
 from askew.models.weights import save_weights
-from askew.scenes.sources import open_scenes
+from askew.scenes.sources import image_size, open_scenes
 from askew.support.progress import bar, say
 from askew.support.threads import ahead, cores
 from askew.training.checkpoint import RunState, save_checkpoint
@@ -28,7 +28,7 @@ from askew.training.learner import Learner
 
 _CHECKPOINT_SECONDS = 60
 _VALIDATION_SHARE = 0.1
-"""Under a time budget, a validation point is passed over once they have taken this much."""
+"""Under a time budget, the most of it that validations before the last may take."""
 
 
 @dataclass(kw_only=True)
@@ -43,11 +43,14 @@ class Loop:
     """The monotonic time at which the run would have begun, had it never been stopped."""
     progress: bool
 
-    @property
-    def epoch_steps(self) -> int:
+    def __post_init__(self) -> None:
         recipe = self.state.recipe
-        seen = recipe.batch * recipe.cropping.crop**2 * self.accelerator.num_processes
-        return recipe.epoch_steps or max(50, math.ceil(self.sampler.pixels / seen))
+        self._step_pixels = recipe.batch * recipe.cropping.crop**2
+        seen = self._step_pixels * self.accelerator.num_processes
+        self.epoch_steps = recipe.epoch_steps or max(50, math.ceil(self.sampler.pixels / seen))
+        # Reading the sizes also stops the run now if a file is no image.
+        images = self.val.images.values() if self.val else ()
+        self._val_pixels = sum(math.prod(image_size(image)) for image in images)
 
     def run(self) -> None:
         state, learner, recipe = self.state, self.learner, self.state.recipe
@@ -59,8 +62,9 @@ class Loop:
         recent: list[dict[str, float]] = []
         with closing(batches), bar("Training", shown=self.progress) as display:
             while state.done < 1:
+                tick = time.monotonic()
                 recent.append(learner.step(*next(batches), state.done))
-                before, state.done = state.done, self._done()
+                before, state.done = state.done, self._done(time.monotonic() - tick)
                 epoch = learner.steps / self.epoch_steps
                 display.show(state.done, f"epoch {epoch:.1f}  loss {recent[-1]['loss']:.3f}")
                 at_point = int(state.done * recipe.validations) > int(before * recipe.validations)
@@ -70,32 +74,49 @@ class Loop:
                     saved = self._checkpoint()
                 recent = [] if at_point else recent[-200:]
 
-    def _done(self) -> float:
+    def _done(self, step_seconds: float) -> float:
         """Return the share of the schedule that has passed, by steps or by the clock."""
         state = self.state
         if state.options.minutes is None:
             return self.learner.steps / (state.recipe.epochs * self.epoch_steps)
+        # What is left of the schedule is spread over the time that is left for steps, so
+        # neither start-up nor validation skips any of it.
         budget = state.options.minutes * 60
-        # Leave time for the last validation.
-        budget -= min(max(state.validation_seconds[-1:], default=0), budget / 4)
-        own = torch.tensor((time.monotonic() - self.began) / budget, device=self.accelerator.device)
-        return min(1.0, max(state.done, self.accelerator.reduce(own, "mean").item()))
+        left = budget - self._elapsed() - min(self._validation_cost(), budget / 4)
+        own = torch.tensor([left, step_seconds], device=self.accelerator.device)
+        left, step_seconds = self.accelerator.reduce(own, "mean").tolist()
+        return 1 - (1 - state.done) * left / (left + step_seconds) if left > 0 else 1.0
+
+    def _elapsed(self) -> float:
+        return time.monotonic() - self.began
+
+    def _validation_cost(self) -> float:
+        """Expect the last validation's seconds or, at first, a third of training's per pixel."""
+        if self.state.validation_seconds:
+            return self.state.validation_seconds[-1]
+        return self._val_pixels / (self.learner.steps * self._step_pixels) * self._elapsed() / 3
+
+    def _can_afford_validation(self) -> bool:
+        state = self.state
+        if state.options.minutes is None or state.done >= 1:
+            return True
+        spent = sum(state.validation_seconds) + self._validation_cost()
+        return spent <= _VALIDATION_SHARE * state.options.minutes * 60
 
     def _review(self, recent: list[dict[str, float]]) -> None:
         """Log the stretch just trained, validate, and save the weights if they are the best."""
         state, steps = self.state, self.learner.steps
-        elapsed = time.monotonic() - self.began
+        elapsed = self._elapsed()
         row = {"step": steps, "epoch": steps / self.epoch_steps, "minutes": elapsed / 60}
         row |= {key: float(np.mean([losses[key] for losses in recent])) for key in recent[-1]}
         row["lr"] = recent[-1]["lr"]
         card = replace(state.card, training=state.card.training | {"steps": steps})
         line = f"{state.done:4.0%}  epoch {row['epoch']:5.1f}  {row['minutes']:5.1f} min"
         line += f"  loss {row['loss']:.3f}"
-        costly = sum(state.validation_seconds) > _VALIDATION_SHARE * elapsed
         keep = self.val is None
-        if self.val and not (state.options.minutes and costly and state.done < 1):
+        if self.val and self._can_afford_validation():
             result = self._validate(self.val)
-            state.validation_seconds += (time.monotonic() - self.began - elapsed,)
+            state.validation_seconds += (self._elapsed() - elapsed,)
             row["map"] = result.map
             keep = state.best is None or result.map >= state.best
             line += f"  mAP {100 * result.map:.1f}{'  (best)' if keep else ''}"
@@ -113,7 +134,7 @@ class Loop:
         detector = TorchDetector(
             self.learner.average, card, torch.float32 if on_cpu else torch.half
         )
-        scenes = open_scenes({sample.name: sample.image for sample in val.samples if sample.image})
+        scenes = open_scenes(val.images)
         found = detect_scenes(scenes, detector, Tiling.for_model(card.running), SCORING_SCORE)
         return score(val, Detections(found, card.classes).table())
 

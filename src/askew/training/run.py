@@ -4,6 +4,7 @@ import math
 import time
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from shlex import quote
 from typing import Any
 
 import torch
@@ -83,7 +84,7 @@ def run_training(
     if progress:
         precision = accelerator.mixed_precision.replace("no", "fp32")
         say(f"{_describe(state, data)} Running on {accelerator.device} in {precision}.")
-    Loop(
+    loop = Loop(
         folder=folder,
         state=state,
         learner=learner,
@@ -92,7 +93,12 @@ def run_training(
         accelerator=accelerator,
         began=began - state.seconds,
         progress=progress,
-    ).run()
+    )
+    try:
+        loop.run()
+    except KeyboardInterrupt:
+        say(f"Stopped. To continue: askew train -o {quote(str(folder))} --resume")
+        raise
     if accelerator.is_main_process:
         from askew.models.export import export_onnx
 
