@@ -73,15 +73,19 @@ def stop_at(monkeypatch, steps):
     monkeypatch.setattr(Learner, "step", stopping)
 
 
-@pytest.mark.parametrize(("model", "stops"), [("askew-n", [7]), (TINY, [1, 3, 5, 9])])
-def test_resuming_gives_the_unbroken_run(drawn, tmp_path, monkeypatch, model, stops):
+@pytest.mark.parametrize(
+    ("model", "val", "stops"),
+    [("askew-n", None, [7]), (TINY, None, [1, 3, 5, 9]), (TINY, "none", [5]), (TINY, "own", [5])],
+)
+def test_resuming_gives_the_unbroken_run(drawn, tmp_path, monkeypatch, model, val, stops):
+    val = drawn if val == "own" else val
     if model is TINY:
         monkeypatch.setattr(run, "recipe_named", lambda *args, **options: TWO_PHASES)
-    straight = train(drawn, tmp_path / "a", model=model, epochs=6)
+    straight = train(drawn, tmp_path / "a", model=model, val=val, epochs=6)
     for steps in stops:
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
             stop_at(patch, steps)
-            train(drawn, tmp_path / "b", model=model, epochs=6, resume=True)
+            train(drawn, tmp_path / "b", model=model, val=val, epochs=6, resume=True)
         assert load_checkpoint(tmp_path / "b")[1]["count/steps"] == steps - 1
     resumed = askew.train(None, tmp_path / "b", model=model, resume=True, device="cpu")
 

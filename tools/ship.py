@@ -6,7 +6,7 @@ The model card, src/askew/shipped/askew-n/README.md, gives the whole recipe.
 from dataclasses import replace
 from pathlib import Path
 
-import typer
+import click
 
 import askew
 from askew.card import INT8_FILE, ONNX_FILE, SHIPPED, WEIGHTS_FILE
@@ -18,15 +18,19 @@ TERMS = "Trained on DOTA v1.0, whose images and labels are for academic use only
 DATA = ["part of the DOTA v1.0 training split", "drawn scenes"]
 DRAWN_SEEDS = range(1, 9)  # the demo draws seed 0
 
-app = typer.Typer(add_completion=False)
+app = click.Group()
 
 
 @app.command()
+@click.argument("folder", type=Path)
 def draw(folder: Path) -> None:
     save_drawn(folder, DRAWN_SEEDS)
 
 
 @app.command()
+@click.argument("run", type=Path)
+@click.argument("train", type=Path)
+@click.argument("val", type=Path)
 def pack(run: Path, train: Path, val: Path) -> None:
     """Write RUN into the package, calibrated on TRAIN, and print its card's table for VAL."""
     network, card = load_network(run / WEIGHTS_FILE)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from importlib.util import find_spec
-from os import PathLike as OsPath
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -45,7 +45,7 @@ def _need_train_extra(work: str, *more: str) -> None:
 
 
 def _paths(given: PathLike | Iterable[PathLike]) -> list[PathLike]:
-    return [given] if isinstance(given, str | OsPath) else list(given)
+    return [given] if isinstance(given, str | os.PathLike) else list(given)
 
 
 def load(
@@ -114,7 +114,7 @@ def detect(
     else:
         paths = find_scenes(_paths(scene))
         scenes, count = open_scenes(paths), len(paths)
-    detector = load(model) if isinstance(model, str | OsPath) else model
+    detector = load(model) if isinstance(model, str | os.PathLike) else model
     wanted = _labels_of(classes, detector.card)
     tiling = Tiling.for_model(detector.card.running, window, overlap)
     with bar("Detecting", shown=progress) as display:
@@ -179,6 +179,9 @@ def train(
     `resume`, the run continues as it was started, and `data` may be None.
     """
     _need_train_extra("Training", "onnx", "onnxscript", "onnxruntime")
+    # PyTorch's threads spin while they wait for one another, which stalls training whenever
+    # another program takes a core. OpenMP reads this once, as PyTorch is imported.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     from askew.training.checkpoint import Options
     from askew.training.data import NO_VALIDATION
     from askew.training.run import run_training

@@ -4,66 +4,55 @@ import json
 import sys
 import warnings
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-from typer import Argument, Option
+import click
+from click import argument, option
 
 import askew
 from askew.support.errors import AskewError, AskewWarning
 
-app = typer.Typer(
-    help="Find rotated objects in aerial and satellite imagery.",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
 
-
-def _output(help: str, metavar: str) -> Any:
-    return Option("-o", "--output", help=help, metavar=metavar)
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(package_name="askew")
+def app() -> None:
+    """Find rotated objects in aerial and satellite imagery."""
 
 
 @app.command()
+@argument("scenes", metavar="SCENE...", nargs=-1, required=True)
+@option("-o", "--output", metavar="OUT", help=".geojson, .csv, or a folder for DOTA Task 1 files.")
+@option("--model", default="askew-n", help="A shipped model, a model file or a run folder.")
+@option("--score", type=float, help="Lowest score kept.  [default: 0.25; 0.02 for Task 1 files]")
+@option("--classes", help="Keep only these, as ship,harbor.")
+@option("--window", type=int, help="Largest side of a window, in pixels.")
+@option("--overlap", type=int, help="Least overlap of windows, in pixels.")
+@option("--device", default="cpu", help="cpu, cuda or cuda:N.")
+@option("--precision", default="auto", help="fp32, int8 (on the CPU) or fp16 (on CUDA).")
 def detect(
-    scenes: Annotated[list[Path], Argument(metavar="SCENE...", help="Image files or folders.")],
-    output: Annotated[
-        str | None,
-        _output(
-            ".geojson, .csv, or a folder for DOTA Task 1 files. Without it, CSV is printed.", "OUT"
-        ),
-    ] = None,
-    model: Annotated[
-        str, Option(help="A shipped model, a model file or a run folder.")
-    ] = "askew-n",
-    score: Annotated[
-        float | None, Option(help="Lowest score kept.  [default: 0.25; 0.02 for Task 1 files]")
-    ] = None,
-    classes: Annotated[str | None, Option(help="Keep only these, as ship,harbor.")] = None,
-    window: Annotated[int | None, Option(help="Largest window side, in pixels.")] = None,
-    overlap: Annotated[int | None, Option(help="Least overlap of windows, in pixels.")] = None,
-    device: Annotated[str, Option(help="cpu, cuda or cuda:N.")] = "cpu",
-    precision: Annotated[str, Option(help="auto, fp32, int8 (CPU) or fp16 (CUDA).")] = "auto",
+    scenes: tuple[str, ...],
+    output: str | None,
+    model: str,
+    score: float | None,
+    classes: str | None,
+    device: str,
+    precision: str,
+    **tiling: Any,
 ) -> None:
-    """Find objects in scenes of any size."""
+    """Find objects in scenes of any size.
+
+    A SCENE is an image or a folder of them. Without -o, the boxes are printed as CSV.
+    """
     from askew.cli.reports import print_counts
     from askew.detection import outputs
     from askew.detection.pipeline import DEFAULT_SCORE, SCORING_SCORE
 
     detector = askew.load(model, device=device, precision=precision)
     kind = None if output is None else outputs.check_output(output, detector.card.classes)[1]
-    default = SCORING_SCORE if kind == "task1" else DEFAULT_SCORE
-    found = askew.detect(
-        scenes,
-        detector,
-        score=default if score is None else score,
-        classes=None if classes is None else classes.split(","),
-        window=window,
-        overlap=overlap,
-        progress=True,
-    )
+    if score is None:
+        score = SCORING_SCORE if kind == "task1" else DEFAULT_SCORE
+    wanted = None if classes is None else classes.split(",")
+    found = askew.detect(scenes, detector, score=score, classes=wanted, progress=True, **tiling)
     if output is None:
         outputs.write_csv(sys.stdout, found.rows())
         return
@@ -74,68 +63,42 @@ def detect(
 
 
 @app.command()
-def train(
-    output: Annotated[Path, _output("The run folder.", "RUN")],
-    data: Annotated[
-        list[Path] | None, Argument(metavar="DATA...", help="Labelled folders, or data.yaml.")
-    ] = None,
-    model: Annotated[str | None, Option(help="The architecture.  [default: askew-n]")] = None,
-    init: Annotated[
-        str | None, Option(help="imagenet, shipped, scratch, a run or a file.  [default: imagenet]")
-    ] = None,
-    val: Annotated[
-        str | None, Option(help="Validation data, or none.  [default: DATA's own, or held out]")
-    ] = None,
-    epochs: Annotated[int | None, Option(help="How long to train.  [default: 12]")] = None,
-    minutes: Annotated[float | None, Option(help="Fit the schedule to this time instead.")] = None,
-    recipe: Annotated[str | None, Option(help="The schedule.  [default: fast]")] = None,
-    changes: Annotated[
-        list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="Change a setting of the model or the recipe."),
-    ] = None,
-    device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
-    resume: Annotated[bool, Option("--resume", help="Continue RUN as it was started.")] = False,
-    seed: Annotated[
-        int | None, Option(help="Seeds weights, crops and hold-out.  [default: 0]")
-    ] = None,
-) -> None:
-    """Train a model on your own labels."""
-    for change in changes or []:
+@argument("data", nargs=-1)
+@option("-o", "--output", metavar="RUN", required=True, help="The run folder.")
+@option("--model", help="The architecture.  [default: askew-n]")
+@option("--init", help="imagenet, shipped, scratch, a run or its weights.  [default: imagenet]")
+@option("--val", metavar="DATA|none", help="Validation data.  [default: DATA's own, or held out]")
+@option("--epochs", type=int, help="How long to train.  [default: 12]")
+@option("--minutes", type=float, help="Fit the schedule to this time instead.")
+@option("--recipe", help="The schedule.  [default: fast]")
+@option("--set", "changes", metavar="KEY=VALUE", multiple=True, help="Change any setting.")
+@option("--device", default="auto", help="cpu, cuda or cuda:N.")
+@option("--resume", is_flag=True, help="Continue RUN as it was started.")
+@option("--seed", type=int, help="Seeds the weights, crops and hold-out.  [default: 0]")
+def train(data: tuple[str, ...], output: str, changes: tuple[str, ...], **options: Any) -> None:
+    """Train a model on your own labels.
+
+    DATA is a DOTA or YOLO-OBB folder, or a data.yaml. Scenes need no tiling.
+    """
+    for change in changes:
         if "=" not in change:
             raise AskewError(f"--set {change}: write it as KEY=VALUE.")
-    run = askew.train(
-        data,
-        output,
-        model=model,
-        init=init,
-        val=val,
-        epochs=epochs,
-        minutes=minutes,
-        recipe=recipe,
-        settings=dict(change.split("=", 1) for change in changes or []),
-        device=device,
-        resume=resume,
-        seed=seed,
-    )
-    scored = (
-        "" if run.map is None else f", with a validation mAP of {100 * run.map:.1f} (DOTA rule)"
-    )
+    run = askew.train(data, output, settings=dict(c.split("=", 1) for c in changes), **options)
+    scored = "" if run.map is None else f", with a validation mAP of {100 * run.map:.1f}"
     print(f"Saved the model in {run.folder}{scored}.")
 
 
 @app.command()
-def evaluate(
-    truth: Annotated[Path, Argument(metavar="TRUTH", help="A labelled folder, or data.yaml.")],
-    detections: Annotated[
-        Path, Argument(metavar="DETECTIONS", help="Anything that detect writes.")
-    ],
-    metric: Annotated[str, Option(help="dota or coco.")] = "dota",
-    images: Annotated[
-        Path | None, Option(help="The images, if apart from YOLO-OBB labels.")
-    ] = None,
-    as_json: Annotated[bool, Option("--json", help="Print JSON, in fractions of one.")] = False,
-) -> None:
-    """Score detections against labels, on whole scenes."""
+@argument("truth")
+@argument("detections")
+@option("--metric", default="dota", help="dota, or coco for AP over IoU 0.5 to 0.95.")
+@option("--images", metavar="DIR", help="The images, if they lie apart from YOLO-OBB labels.")
+@option("--json", "as_json", is_flag=True, help="Print JSON, in fractions of one.")
+def evaluate(truth: str, detections: str, metric: str, images: str | None, as_json: bool) -> None:
+    """Score detections against labels, on whole scenes.
+
+    TRUTH is a DOTA or YOLO-OBB folder, or a data.yaml. DETECTIONS is anything that detect writes.
+    """
     from askew.cli.reports import print_evaluation
 
     result = askew.evaluate(truth, detections, metric=metric, images=images)
@@ -148,26 +111,23 @@ def evaluate(
 
 
 @app.command()
-def export(
-    model: Annotated[str, Argument(metavar="MODEL", help="A run, weights or a shipped model.")],
-    output: Annotated[Path, _output("The file to write.", "FILE.onnx")],
-    int8: Annotated[
-        Path | None, Option(metavar="DATA", help="Quantise, calibrating on this training data.")
-    ] = None,
-) -> None:
-    """Write a model as standard ONNX."""
+@argument("model")
+@option("-o", "--output", metavar="FILE.onnx", required=True, help="The file to write.")
+@option("--int8", metavar="DATA", help="Quantise, calibrating on this training data.")
+def export(model: str, output: str, int8: str | None) -> None:
+    """Write a model as standard ONNX.
+
+    MODEL is a run folder, its model.safetensors, or a shipped model.
+    """
     path = askew.export(model, output, int8=int8)
     print(f"Wrote {path} ({path.stat().st_size / 1e6:.1f} MB), checked against its source.")
 
 
 @app.command()
-def demo(
-    scene: Annotated[
-        Path | None, Argument(metavar="[SCENE]", help="Your own image, instead of a drawn one.")
-    ] = None,
-    output: Annotated[Path, _output("The folder to write in.", "DIR")] = Path("askew-demo"),
-) -> None:
-    """Detect in a drawn scene, and write GeoJSON, a picture and the score."""
+@argument("scene", type=Path, required=False)
+@option("-o", "--output", metavar="DIR", type=Path, default="askew-demo", help="Where to write.")
+def demo(scene: Path | None, output: Path) -> None:
+    """Detect in a drawn scene, or in SCENE, and draw the result."""
     from askew.cli.reports import print_demo
     from askew.demo import run_demo
 

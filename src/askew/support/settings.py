@@ -26,7 +26,8 @@ def from_plain(kind: type[T], values: Mapping[str, Any]) -> T:
 def _convert(hint: Any, value: Any, key: str) -> Any:
     origin, options = get_origin(hint), get_args(hint)
     if origin is UnionType:
-        return None if value in (None, "none") else _convert(options[0], value, key)
+        absent = value is None or (value == "none" and options[0] is not str)
+        return None if absent else _convert(options[0], value, key)
     if origin is tuple:
         items = value if isinstance(value, list | tuple) else filter(None, str(value).split(","))
         return tuple(_convert(options[0], item, key) for item in items)
