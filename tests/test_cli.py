@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 import sys
 
 import numpy as np
@@ -59,9 +60,12 @@ def test_detect_and_evaluate_need_no_pytorch_and_open_no_connection(guarded, dra
     assert not (tmp_path / "guard/intel").exists()  # OpenVINO's tracking id
 
 
-def test_without_an_output_csv_is_printed(drawn):
-    run = command("detect", drawn / "images/drawn-0.jpg", "--classes", "small-vehicle,ship")
+def test_without_an_output_csv_is_printed(drawn, tmp_path):
+    scene = shutil.copy(drawn / "images/drawn-0.jpg", tmp_path / "港口 é.jpg")
+    windows_pipe = {"PYTHONIOENCODING": "cp1252"}
+    run = command("detect", scene, "--classes", "small-vehicle,ship", env=windows_pipe)
     rows = list(csv.DictReader(run.stdout.splitlines()))
+    assert {row["image"] for row in rows} == {"港口 é"}
     assert {row["class"] for row in rows} == {"small-vehicle", "ship"}
     assert min(float(row["score"]) for row in rows) >= 0.25
 

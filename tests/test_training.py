@@ -145,6 +145,14 @@ def test_minutes_fit_the_whole_schedule_to_the_clock(drawn, tmp_path, monkeypatc
     assert history[-1]["lr"] < Phase().lr / 10
 
 
+def test_a_users_own_network_exports_and_detects(drawn, tmp_path, monkeypatch):
+    monkeypatch.undo()
+    result = train(drawn, tmp_path, model=TINY, epochs=1, settings={"width": 6})
+    model = askew.load(result)
+    assert (model.card.architecture, model.card.settings) == ("tiny", {"width": 6})
+    assert len(askew.detect(drawn, model))
+
+
 def test_bf16_steps_run_in_bf16(drawn, tmp_path):
     seen = set()
 

@@ -1,5 +1,6 @@
 """The `askew` command. Imports wait until a command runs, so that `--help` is quick."""
 
+import io
 import json
 import sys
 import warnings
@@ -139,6 +140,8 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # what is piped is as a saved file would be
     warnings.showwarning = _show_warning
     warnings.simplefilter("default", AskewWarning)
     try:
