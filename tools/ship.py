@@ -3,7 +3,7 @@
 The model card, src/askew/shipped/askew-n/README.md, gives the whole recipe.
 """
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import click
@@ -42,7 +42,12 @@ def pack(run: Path, train: Path, val: Path) -> None:
         return askew.evaluate(val, found).summary()
 
     # The ONNX files come from the rounded weights, so that all three are one model.
-    card = replace(card, terms=TERMS, training=card.training | {"data": DATA})
+    card = replace(
+        card,
+        settings=asdict(network.settings),
+        terms=TERMS,
+        training=card.training | {"data": DATA},
+    )
     save_weights(weights, network, card, half=True)
     exact = measure(WEIGHTS_FILE)
     save_weights(weights, network, replace(card, score=exact), half=True)

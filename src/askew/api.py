@@ -61,7 +61,9 @@ def load(
     require(precision in choices, f"precision={precision}: on {device}, use {', '.join(choices)}.")
     if not on_cpu:
         path = model_file(model, WEIGHTS_FILE)
-    elif precision == "int8" or (precision == "auto" and model in SHIPPED):
+    elif precision == "int8" or (
+        precision == "auto" and isinstance(model, str) and model in SHIPPED
+    ):
         path = model_file(model, INT8_FILE)
     else:
         path = model_file(model, ONNX_FILE, WEIGHTS_FILE)

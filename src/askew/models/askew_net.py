@@ -31,12 +31,16 @@ class AskewSettings:
     """Channels of the neck and heads at strides 8, 16 and 32."""
     iou_weight: float = 1.5
     l1_weight: float = 0.4
+    sharpness: float = 2.0
+    """Multiplies the class logits at inference, which changes no ranking. Focal loss leaves
+    scores bunched towards 0.5; doubled, 0.25 is near the best F1 and empty ground is below 0.02."""
 
     def __post_init__(self) -> None:
         require(
             self.backbone.startswith("mobilenetv4_conv"),
             f"backbone={self.backbone}: give one of timm's mobilenetv4_conv models.",
         )
+        require(self.sharpness > 0, "sharpness must be above 0.")
         require(len(self.widths) == 3 and min(self.widths) > 0, "widths: give three, as 48,96,128.")
 
 
@@ -122,7 +126,7 @@ class AskewNet(Network):
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         codes, logits, cells = self._outputs(images)
-        return coding.decode(codes, cells), logits.sigmoid()
+        return coding.decode(codes, cells), (logits * self.settings.sharpness).sigmoid()
 
     def losses(self, images: Tensor, targets: Targets) -> dict[str, Tensor]:
         codes, logits, cells = self._outputs(images)
