@@ -183,7 +183,7 @@ def _describe(state: RunState, data: TrainingData) -> str:
     train, name = data.train, state.card.architecture
     text = f"Resuming {name} at {state.done:.0%}" if state.done else f"Training {name}"
     text += f" on {len(train.samples):,} images, {train.objects:,} objects"
-    text += f", {len(train.names)} class(es)."
+    text += f", {len(train.names)} class{'es' * (len(train.names) > 1)}."
     if data.val:
         return f"{text} Validating on {len(data.val.samples)}{' held-out' * data.held_out} images."
     reason = "Too few scenes to hold any out" if data.held_out else "No validation"
