@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from PIL import ExifTags, ImageFile, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageOps
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 
@@ -82,13 +82,17 @@ def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
 def decode_plain(path: Path) -> ArrayScene:
     """Decode a plain image the way it is displayed, that is, after its EXIF orientation."""
     with _opened(path) as image:
-        ImageOps.exif_transpose(image, in_place=True)
+        if _orientation(image) != 1:
+            ImageOps.exif_transpose(image, in_place=True)
         return ArrayScene(np.asarray(image if image.mode in ("RGB", "L") else image.convert("RGB")))
 
 
 def plain_size(path: Path) -> tuple[int, int]:
     """Return a plain image's displayed width and height, from its header."""
     with _opened(path) as image:
-        # Asking a PNG for EXIF that is not in its header would decode the pixels.
-        sideways = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation, 1) > 4
-        return (image.height, image.width) if sideways else image.size
+        return (image.height, image.width) if _orientation(image) in (5, 6, 7, 8) else image.size
+
+
+def _orientation(image: Image.Image) -> int:
+    # Asking a PNG for EXIF that is not in its header would decode the pixels.
+    return image.getexif().get(ExifTags.Base.Orientation, 1) if "exif" in image.info else 1

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from affine import Affine
-from rasterio import warp
+from rasterio import Affine, warp
 from rasterio.crs import CRS
 
 
