@@ -117,19 +117,19 @@ def detect(
         paths = find_scenes(_paths(scene))
         scenes, count = open_scenes(paths), len(paths)
     detector = load(model) if isinstance(model, str | os.PathLike) else model
-    wanted = _labels_of(classes, detector.card)
+    wanted = None if classes is None else _labels_of(classes, detector.card)
     tiling = Tiling.for_model(detector.card.running, window, overlap)
     with bar("Detecting", shown=progress) as display:
         results = detect_scenes(
             scenes, detector, tiling, score, lambda done, name: display.show(done / count, name)
         )
         found = Detections(results, detector.card.classes)
-    return found if classes is None else found.where(lambda boxes: np.isin(boxes.labels, wanted))
+    return found if wanted is None else found.where(lambda boxes: np.isin(boxes.labels, wanted))
 
 
-def _labels_of(classes: Sequence[str] | None, card: Card) -> list[int]:
+def _labels_of(classes: Sequence[str], card: Card) -> list[int]:
     known = [spaceless(name) for name in card.classes]
-    names = known if classes is None else [classes] if isinstance(classes, str) else classes
+    names = [classes] if isinstance(classes, str) else classes
     for name in names:
         require(
             spaceless(name) in known,
@@ -189,13 +189,11 @@ def train(
     from askew.training.run import run_training
 
     own, name = (None, model) if model is None or isinstance(model, str) else (model, model.name)
+    if val is not None and val != NO_VALIDATION:
+        val = Path(val).absolute()
     options = Options(
         data=tuple(str(Path(path).absolute()) for path in _paths(data or [])) or None,
-        val=None
-        if val is None
-        else NO_VALIDATION
-        if val == NO_VALIDATION
-        else str(Path(val).absolute()),
+        val=None if val is None else str(val),
         model=name,
         init=None if init is None else str(Path(init)),
         recipe=recipe,

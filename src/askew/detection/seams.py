@@ -19,10 +19,10 @@ def claim(candidates: Boxes, tile: Tile, nms_iou: float) -> Boxes:
     An object no longer than the overlap is whole in the window whose core holds its centre,
     and a piece of it in any other has its centre beyond that window's core.
     """
-    x, y, width, height = tile.window
+    x, y = tile.window.x, tile.window.y
     boxes = candidates[nms(candidates, candidates.scores, nms_iou, candidates.labels)].shifted(x, y)
     core = np.array(tile.core)
-    low, high = (core + _SLACK * ((x, y, x + width, y + height) - core)).reshape(2, 2)
+    low, high = (core + _SLACK * (tile.window.bounds - core)).reshape(2, 2)
     centres = boxes.xywha[:, :2]
     return boxes[((centres >= low) & (centres <= high)).all(axis=1)]
 
@@ -39,7 +39,6 @@ def merge(claimed: Sequence[Boxes], tiles: Sequence[Tile], nms_iou: float) -> Bo
 
 def _is_cut(boxes: Boxes, tile: Tile) -> np.ndarray:
     """Tell which boxes come within 2 px of a side of their window that is inside the scene."""
-    x, y, width, height = tile.window
-    sides = np.array([x, y, x + width, y + height])
+    sides = tile.window.bounds
     beyond = (boxes.envelopes - sides) * (-1, -1, 1, 1) > -2
     return (beyond & (sides != tile.core)).any(axis=1)

@@ -12,7 +12,7 @@ from PIL import ExifTags, Image, ImageFile, ImageOps
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 
-from askew.scenes.radiometry import Stretch
+from askew.scenes.radiometry import Stretch, to_rgb
 from askew.scenes.scene import Window
 from askew.support.errors import AskewError
 
@@ -49,10 +49,7 @@ class ArrayScene:
 
     def read(self, window: Window) -> np.ndarray:
         x, y, width, height = window
-        pixels = self._pixels[y : y + height, x : x + width]
-        if self._stretch:
-            pixels = self._stretch(pixels)
-        return pixels if pixels.shape[2] == 3 else pixels.repeat(3, axis=2)
+        return to_rgb(self._pixels[y : y + height, x : x + width], self._stretch)
 
 
 def is_plain(path: Path) -> bool:

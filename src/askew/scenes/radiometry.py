@@ -31,3 +31,10 @@ class Stretch:
         with np.errstate(over="ignore"):  # a float nodata value may be the type's extreme
             scaled = (pixels.astype(np.float32) - self.low) * (255 / (self.high - self.low))
         return np.rint(np.nan_to_num(scaled, copy=False).clip(0, 255)).astype(np.uint8)
+
+
+def to_rgb(pixels: np.ndarray, stretch: Stretch | None) -> np.ndarray:
+    """Turn one or three bands into (H, W, 3) uint8. Only 8-bit pixels go without a `stretch`."""
+    if stretch:
+        pixels = stretch(pixels)
+    return pixels if pixels.shape[2] == 3 else pixels.repeat(3, axis=2)

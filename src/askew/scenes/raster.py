@@ -11,7 +11,7 @@ from rasterio.enums import ColorInterp
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
 from askew.scenes.georeference import Georeference
-from askew.scenes.radiometry import Stretch
+from askew.scenes.radiometry import Stretch, to_rgb
 from askew.scenes.scene import Window
 from askew.support.errors import AskewError, warn
 
@@ -95,9 +95,7 @@ class RasterScene:
         pixels = self._raw(window)
         if self._palette is not None:
             return self._palette.take(pixels[..., 0], axis=0, mode="clip")
-        if self._stretch:
-            pixels = self._stretch(pixels)
-        return pixels if pixels.shape[2] == 3 else pixels.repeat(3, axis=2)
+        return to_rgb(pixels, self._stretch)
 
 
 def _choose_bands(meanings: tuple[ColorInterp, ...]) -> list[int]:

@@ -21,6 +21,11 @@ class Window(NamedTuple):
     width: int
     height: int
 
+    @property
+    def bounds(self) -> np.ndarray:
+        """Left, top, right and bottom."""
+        return np.array([self.x, self.y, self.x + self.width, self.y + self.height])
+
 
 class Scene(Protocol):
     width: int

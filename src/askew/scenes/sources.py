@@ -1,5 +1,6 @@
 """Finding image files and opening each with the right source."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -24,18 +25,14 @@ def find_scenes(paths: Iterable[PathLike]) -> dict[str, Path]:
     """
     files: dict[Path, Path] = {}
     for path in map(existing, paths):
-        found = [path]
-        if path.is_dir():
-            found = images_in(path) or images_in(
-                path / "images" if (path / "images").is_dir() else path
-            )
+        found = images_in(path) if path.is_dir() else [path]
+        if not found and (path / "images").is_dir():
+            found = images_in(path / "images")
         if not found:
             raise AskewError(f"{path}: no images here. Looked for {', '.join(IMAGE_SUFFIXES)}.")
         files.update((file.absolute(), file) for file in found)
-    by_stem: dict[str, list[Path]] = {}
-    for file in files.values():
-        by_stem.setdefault(file.stem, []).append(file)
-    return {f.stem if len(by_stem[f.stem]) == 1 else f.as_posix(): f for f in files.values()}
+    stems = Counter(file.stem for file in files.values())
+    return {f.stem if stems[f.stem] == 1 else f.as_posix(): f for f in files.values()}
 
 
 def _needs_gdal(path: Path) -> bool:
