@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
 .PHONY: demo test test-slow lint
 
@@ -7,10 +8,10 @@ demo: .venv/base.stamp
 	$(BIN)/askew demo $(if $(SCENE),"$$SCENE")
 
 test: lint
-	$(BIN)/pytest
+	$(PYTEST)
 
 test-slow: .venv/dev.stamp
-	$(BIN)/pytest -m slow
+	$(PYTEST) -m slow
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

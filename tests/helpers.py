@@ -73,3 +73,18 @@ def python(*args, env=None, **options):
 
 def command(*args, **options):
     return python("-m", "askew", *args, **options)
+
+
+_ATTENTION = {"fusion": "attention"}
+_EXTENDED = _ATTENTION | {"head_weights": True, "angle_encoding": True}
+RCNN_VARIANTS = {
+    "baseline": ("oriented-rcnn", {}),
+    "dfm": ("bif-rcnn", {"pde": False}),
+    "pde": ("bif-rcnn", {"fusion": "none"}),
+    "both": ("bif-rcnn", {}),
+    **{f"head-{n}": ("oriented-rcnn", {"fusion": "head", "strategy": n}) for n in (1, 2, 3)},
+    **{f"attention-{n}": ("oriented-rcnn", _ATTENTION | {"heads": n}) for n in (1, 2, 4, 8)},
+    **{f"extended-{n}": ("oriented-rcnn", _EXTENDED | {"heads": n}) for n in (4, 8)},
+}
+"""The networks of the paper's tables: a model's name, and changes to its settings."""
+TINY_RCNN = {"backbone": "test_resnet", "width": 16, "proposals": 100}

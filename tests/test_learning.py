@@ -5,6 +5,7 @@ import sys
 import time
 
 import pytest
+from helpers import RCNN_VARIANTS, python
 
 import askew
 from askew.labels.drawn import save_drawn
@@ -18,6 +19,45 @@ def test_askew_n_learns_drawn_scenes_from_imagenet_weights(tmp_path):
     unseen = save_drawn(tmp_path / "test", range(200, 204), (1024, 512), 256)
     run = askew.train(data, tmp_path / "run", epochs=8, settings={"crop": 192})
     assert askew.evaluate(unseen, askew.detect(unseen, run, score=0.02)).map > 0.8
+
+
+@pytest.mark.parametrize("variant", RCNN_VARIANTS)
+def test_every_rcnn_learns_a_drawn_scene(tmp_path, monkeypatch, variant):
+    monkeypatch.setattr("askew.models.export.export_onnx", lambda *args: None)
+    data = save_drawn(tmp_path / "data", [7], (512, 256), 256)
+    model, changes = RCNN_VARIANTS[variant]
+    steps = 300 if changes.get("strategy", 1) > 1 else 150
+    settings = {"backbone": "mobilenetv4_conv_small.e2400_r224_in1k", "width": 32, "proposals": 500}
+    settings |= {"crop": 128, "batch": 4, "samples": 256, "epoch_steps": steps, "colour": 0}
+    settings |= {"min_zoom": 1, "max_zoom": 1, "validations": 1} | changes
+    run = askew.train(data, tmp_path / "run", model=model, epochs=1, val="none", settings=settings)
+    score = askew.evaluate(data, askew.detect(data, run, score=0.02)).map
+    print(variant, score)
+    assert score > 0.75
+
+
+_CROWDED_STEP = """
+import resource, torch
+from askew.models.network import Targets
+from askew.models.rcnn.network import BIF_RCNN
+from askew.training.hardware import start_accelerator
+from askew.training.learner import Learner
+from askew.training.presets import configure
+
+settings, recipe = configure(BIF_RCNN, "paper", inherited={}, changes={}, pretrained=True)
+network = BIF_RCNN.build(15, settings, False).to(memory_format=torch.channels_last)
+boxes = torch.rand(2000, 5) * torch.tensor([1024, 1024, 30, 8, 3]) + torch.tensor([0, 0, 16, 8, 0])
+zeros, images = torch.zeros(2000).long(), torch.randint(255, (1, 1024, 1024, 3)).byte()
+learner = Learner(network, recipe, start_accelerator("cpu", "fp32"))
+for _ in range(2):
+    learner.step(images, Targets(zeros, boxes, zeros, zeros > 0), 0)
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads memory in Linux's units")
+def test_a_tile_with_2000_objects_trains_in_under_8_gb():
+    assert int(python("-c", _CROWDED_STEP, check=True).stdout) * 1024 < 8e9
 
 
 def test_a_killed_process_resumes_to_the_unbroken_run(drawn, tmp_path):

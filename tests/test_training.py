@@ -12,7 +12,7 @@ from askew.evaluation.scoring import Evaluation
 from askew.models.network import Architecture, Network
 from askew.models.weights import read_weights
 from askew.support.settings import override
-from askew.training import loop, run
+from askew.training import loop, presets
 from askew.training.checkpoint import load_checkpoint
 from askew.training.learner import Learner
 from askew.training.recipes import Phase, Recipe
@@ -80,7 +80,7 @@ def stop_at(monkeypatch, steps):
 def test_resuming_gives_the_unbroken_run(drawn, tmp_path, monkeypatch, model, val, stops):
     val = drawn if val == "own" else val
     if model is TINY:
-        monkeypatch.setattr(run, "recipe_named", lambda *args, **options: TWO_PHASES)
+        monkeypatch.setattr(presets, "Recipe", lambda **options: TWO_PHASES)
     straight = train(drawn, tmp_path / "a", model=model, val=val, epochs=6)
     for steps in stops:
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
@@ -100,7 +100,7 @@ def test_resuming_gives_the_unbroken_run(drawn, tmp_path, monkeypatch, model, va
 
 
 def test_a_phase_freezes_weights_and_statistics_until_the_next(drawn, tmp_path, monkeypatch):
-    monkeypatch.setattr(run, "recipe_named", lambda *args, **options: TWO_PHASES)
+    monkeypatch.setattr(presets, "Recipe", lambda **options: TWO_PHASES)
     states = []
     monkeypatch.setattr(
         loop,
@@ -196,7 +196,7 @@ def test_a_loss_that_is_not_finite_stops_the_run(drawn, tmp_path, monkeypatch):
         ({"epochs": 1, "minutes": 1}, "not both"),
         ({"epochs": 0}, "at least 1"),
         ({"model": "askew-z"}, "askew-n"),
-        ({"recipe": "slow"}, "--recipe fast"),
+        ({"recipe": "slow"}, "Use --recipe fast"),
         ({"device": "cuda:99"}, "CUDA"),
         ({"init": "missing.safetensors"}, "no such model"),
     ],
@@ -215,7 +215,7 @@ def test_a_setting_reaches_every_phase_or_one():
 
 def test_schedules():
     steps = Phase(lr=1, schedule="steps", warmup=0)
-    assert [steps.rate(done) for done in (0, 0.7, 0.95)] == pytest.approx([1, 0.1, 0.01])
+    assert [steps.rate(done, 0) for done in (0, 0.7, 0.95)] == pytest.approx([1, 0.1, 0.01])
     cosine = Phase(lr=1, schedule="cosine", warmup=0.1, final_lr=0)
-    assert [cosine.rate(done) for done in (0, 0.5, 1)] == pytest.approx([0.01, 0.5, 0])
+    assert [cosine.rate(done, 0) for done in (0, 0.5, 1)] == pytest.approx([0.01, 0.5, 0])
     assert TWO_PHASES.phase_at(0.5) == (1, 0.25)

@@ -233,6 +233,7 @@ def export(model: PathLike, out: PathLike, *, int8: PathLike | None = None) -> P
     network, card = load_network(source)
     crops = None
     if int8 is not None:
-        crops = calibration_crops(load_data([str(Path(int8))], NO_VALIDATION, 0, 0).train)
+        data = load_data([str(Path(int8))], NO_VALIDATION, 0, 0)
+        crops = calibration_crops(data.train, network.calibration_crops)
     export_onnx(network, card, target, crops)
     return target

@@ -32,6 +32,8 @@ class Running:
     max_window: int
     overlap: int
     nms_iou: float
+    scales: tuple[float, ...] = (1.0,)
+    """A scene is searched at each of these sizes, and the boxes are merged."""
 
 
 @dataclass(frozen=True, kw_only=True)

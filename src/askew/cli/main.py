@@ -22,7 +22,12 @@ def app() -> None:
 
 @app.command()
 @argument("scenes", metavar="SCENE...", nargs=-1, required=True)
-@option("-o", "--output", metavar="OUT", help=".geojson, .csv, or a folder for DOTA Task 1 files.")
+@option(
+    "-o",
+    "--output",
+    metavar="OUT",
+    help=".geojson, .csv, or a folder or .zip of DOTA Task 1 files.",
+)
 @option("--model", default="askew-n", help="A shipped model, a model file or a run folder.")
 @option("--score", type=float, help="Lowest score kept.  [default: 0.25; 0.02 for Task 1 files]")
 @option("--classes", help="Keep only these, as ship,harbor.")
@@ -51,7 +56,7 @@ def detect(
     detector = askew.load(model, device=device, precision=precision)
     kind = None if output is None else outputs.check_output(output, detector.card.classes)[1]
     if score is None:
-        score = SCORING_SCORE if kind == "task1" else DEFAULT_SCORE
+        score = SCORING_SCORE if kind in ("task1", "zip") else DEFAULT_SCORE
     wanted = None if classes is None else classes.split(",")
     found = askew.detect(scenes, detector, score=score, classes=wanted, progress=True, **tiling)
     if output is None:
@@ -66,12 +71,12 @@ def detect(
 @app.command()
 @argument("data", nargs=-1)
 @option("-o", "--output", metavar="RUN", required=True, help="The run folder.")
-@option("--model", help="The architecture.  [default: askew-n]")
+@option("--model", help="askew-n, oriented-rcnn or bif-rcnn.  [default: askew-n]")
 @option("--init", help="imagenet, shipped, scratch, a run or its weights.  [default: imagenet]")
 @option("--val", metavar="DATA|none", help="Validation data.  [default: DATA's own, or held out]")
-@option("--epochs", type=int, help="How long to train.  [default: 12]")
+@option("--epochs", type=int, help="How long to train.  [default: the recipe's, mostly 12]")
 @option("--minutes", type=float, help="Fit the schedule to this time instead.")
-@option("--recipe", help="The schedule.  [default: fast]")
+@option("--recipe", help="fast, or an R-CNN's published one, paper.  [default: fast]")
 @option("--set", "changes", metavar="KEY=VALUE", multiple=True, help="Change any setting.")
 @option("--device", default="auto", help="cpu, cuda or cuda:N.")
 @option("--resume", is_flag=True, help="Continue RUN as it was started.")

@@ -18,11 +18,17 @@ from askew.support.errors import AskewError
 from askew.support.files import PathLike, atomic_text, check_writable, existing, read_text
 
 Row = dict[str, Any]
-Kind = Literal["geojson", "csv", "task1"]
+Kind = Literal["geojson", "csv", "task1", "zip"]
 
 COLUMNS = ("image", "class", "score", "cx", "cy", "w", "h", "angle", "lon", "lat")
 _REQUIRED = COLUMNS[:8]
-_KINDS: dict[str, Kind] = {".geojson": "geojson", ".json": "geojson", ".csv": "csv", "": "task1"}
+_KINDS: dict[str, Kind] = {
+    ".geojson": "geojson",
+    ".json": "geojson",
+    ".csv": "csv",
+    ".zip": "zip",
+    "": "task1",
+}
 _FORMULA = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
@@ -33,8 +39,8 @@ def check_output(path: PathLike, names: Sequence[str]) -> tuple[Path, Kind]:
     kind = "task1" if is_folder else _KINDS.get(target.suffix.lower())
     if kind is None:
         raise AskewError(
-            f"{path}: cannot write {target.suffix} files. Use .geojson or .csv, "
-            "or end the name with / for a folder of Task 1 files."
+            f"{path}: cannot write {target.suffix} files. Use .geojson or .csv or, "
+            "for Task 1 files, .zip or a name that ends with /."
         )
     if kind == "task1":
         task1.check_folder(target, names)
@@ -70,8 +76,10 @@ def read_detections(source: PathLike) -> DetectionTable:
     if path.is_dir() or task1.is_task1(path):
         return task1.read(path)
     kind = _KINDS.get(path.suffix.lower())
+    if kind == "zip":
+        return task1.read_zip(path)
     if kind not in ("csv", "geojson"):
-        raise AskewError(f"{path}: not detections. Give .geojson, .csv or Task1_<class>.txt files.")
+        raise AskewError(f"{path}: not detections. Give .geojson, .csv, .zip or Task1_<class>.txt.")
     images, classes, numbers = [], [], []
     for place, row in _csv_rows(path) if kind == "csv" else _geojson_rows(path):
         for key in _REQUIRED:

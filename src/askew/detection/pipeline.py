@@ -12,6 +12,7 @@ from askew.detection.results import SceneBoxes
 from askew.detection.seams import claim, merge
 from askew.detection.windows import Tile, Tiling
 from askew.geometry.boxes import Boxes
+from askew.scenes.scaled import ScaledScene
 from askew.scenes.scene import PADDING, Scene
 from askew.support.threads import ahead
 
@@ -45,7 +46,7 @@ def detect_scenes(
 
     def run(job: _Job) -> tuple[_Job, Boxes]:
         tile = job.tiles[job.position]
-        pixels = job.scene.read(tile.window)
+        pixels = ScaledScene(job.scene, tile.scale).read(tile.window)
         if _is_blank(pixels):
             return job, Boxes([], names=detector.card.classes)
         batch = _padded(pixels, tiling)[None]

@@ -88,10 +88,12 @@ class Detections:
         return {"type": "FeatureCollection", "features": list(self._features())}
 
     def save(self, path: PathLike) -> None:
-        """Write `.geojson`, `.csv`, or a folder of DOTA Task 1 files."""
+        """Write `.geojson`, `.csv`, or DOTA Task 1 files in a folder or a `.zip`."""
         target, kind = outputs.check_output(path, self.names)
         if kind == "task1":
             task1.write(target, self.table(), self.names)
+        elif kind == "zip":
+            task1.write_zip(target, self.table(), self.names)
         elif kind == "csv":
             outputs.save_csv(target, self.rows())
         else:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from askew.card import METADATA_KEY, Card
+from askew.detection.rewrites import fuse_pooling, use_winograd
 from askew.geometry.boxes import Boxes
 from askew.support.errors import AskewError
 from askew.support.offline import no_telemetry
@@ -34,6 +35,9 @@ class OnnxDetector:
         key = ["framework", METADATA_KEY]
         text = model.get_rt_info(key).astype(str) if model.has_rt_info(key) else None
         self.card = Card.from_json(text, path)
+        model.reshape([1, -1, -1, 3])
+        fuse_pooling(model)
+        use_winograd(model)
         compiled = core.compile_model(model, "CPU", _CONFIG)
         self.lanes = int(compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS"))
         self._idle: SimpleQueue[Any] = SimpleQueue()
@@ -43,9 +47,10 @@ class OnnxDetector:
     def __call__(self, windows: np.ndarray, score: float) -> list[Boxes]:
         request = self._idle.get()
         try:
-            outputs = request.infer([windows], share_inputs=True, share_outputs=True)
             found = []
-            for boxes, scores in zip(outputs["boxes"], outputs["scores"], strict=True):
+            for window in windows:
+                outputs = request.infer([window[None]], share_inputs=True, share_outputs=True)
+                boxes, scores = outputs["boxes"][0], outputs["scores"][0]
                 row, label = np.divmod(np.flatnonzero(scores >= score), scores.shape[1])
                 found.append(Boxes(boxes[row], scores[row, label], label, self.card.classes))
             return found

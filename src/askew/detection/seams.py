@@ -24,7 +24,7 @@ def claim(candidates: Boxes, tile: Tile, nms_iou: float) -> Boxes:
     core = np.array(tile.core)
     low, high = (core + _SLACK * (tile.window.bounds - core)).reshape(2, 2)
     centres = boxes.xywha[:, :2]
-    return boxes[((centres >= low) & (centres <= high)).all(axis=1)]
+    return boxes[((centres >= low) & (centres <= high)).all(axis=1)].scaled(1 / tile.scale)
 
 
 def merge(claimed: Sequence[Boxes], tiles: Sequence[Tile], nms_iou: float) -> Boxes:
@@ -40,5 +40,5 @@ def merge(claimed: Sequence[Boxes], tiles: Sequence[Tile], nms_iou: float) -> Bo
 def _is_cut(boxes: Boxes, tile: Tile) -> np.ndarray:
     """Tell which boxes come within 2 px of a side of their window that is inside the scene."""
     sides = tile.window.bounds
-    beyond = (boxes.envelopes - sides) * (-1, -1, 1, 1) > -2
+    beyond = (boxes.envelopes * tile.scale - sides) * (-1, -1, 1, 1) > -2
     return (beyond & (sides != tile.core)).any(axis=1)

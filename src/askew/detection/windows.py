@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from askew.card import Running
+from askew.scenes.scaled import scaled
 from askew.scenes.scene import Window
 from askew.support.settings import require
 
@@ -13,6 +14,8 @@ class Tile(NamedTuple):
     window: Window
     core: tuple[float, float, float, float]
     """Left, top, right and bottom of the ground that this window sees best. Cores abut."""
+    scale: float = 1.0
+    """Both are in pixels of the scene resized by this."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +24,7 @@ class Tiling:
     """The largest side of a window, a multiple of `stride`."""
     overlap: int
     stride: int
+    scales: tuple[float, ...] = (1.0,)
 
     @classmethod
     def for_model(
@@ -34,14 +38,15 @@ class Tiling:
         overlap = min(running.overlap, window // 3) if overlap is None else overlap
         most = window * 3 // 4
         require(0 <= overlap <= most, f"overlap={overlap}: give 0 to {most} px for this window.")
-        return cls(window=window, overlap=overlap, stride=running.stride)
+        return cls(window=window, overlap=overlap, stride=running.stride, scales=running.scales)
 
     def plan(self, width: int, height: int) -> list[Tile]:
-        """Cover a scene, row by row, with the fewest and then the smallest equal windows."""
+        """Cover each scale, row by row, with the fewest and then the smallest equal windows."""
         return [
-            Tile(Window(x, y, w, h), (left, top, right, bottom))
-            for y, h, top, bottom in self._spans(height)
-            for x, w, left, right in self._spans(width)
+            Tile(Window(x, y, w, h), (left, top, right, bottom), scale)
+            for scale in self.scales
+            for y, h, top, bottom in self._spans(scaled(height, scale))
+            for x, w, left, right in self._spans(scaled(width, scale))
         ]
 
     def _spans(self, length: int) -> list[tuple[int, int, float, float]]:

@@ -85,6 +85,10 @@ class Boxes:
     def shifted(self, dx: float, dy: float) -> Boxes:
         return Boxes(self.xywha + np.array([dx, dy, 0, 0, 0]), self.scores, self.labels, self.names)
 
+    def scaled(self, factor: float) -> Boxes:
+        xywha = self.xywha * np.array([factor, factor, factor, factor, 1])
+        return Boxes(xywha, self.scores, self.labels, self.names)
+
     def __len__(self) -> int:
         return len(self.xywha)
 

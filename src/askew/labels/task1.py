@@ -1,9 +1,12 @@
 """DOTA Task 1 detections: a `Task1_<class>.txt` of `image score x1 y1 ... y4` for each class."""
 
+import zipfile
+import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import cast
 from urllib.parse import unquote
 
 import numpy as np
@@ -14,6 +17,7 @@ from askew.support.errors import AskewError, some
 from askew.support.files import atomic, visible_entries
 
 _PREFIX = "Task1_"
+_MOST_UNPACKED = 2_000_000_000
 _ESCAPES = {ord(character): f"%{ord(character):02X}" for character in '%/\\:*?"<>|'}
 
 
@@ -28,6 +32,25 @@ def _file_name(name: str) -> str:
 def read(path: Path) -> DetectionTable:
     """Read one Task 1 file, or a folder of them."""
     files = list(filter(is_task1, visible_entries(path))) if path.is_dir() else [path]
+    return _read(files, path)
+
+
+def read_zip(path: Path) -> DetectionTable:
+    """Read the Task 1 files in an archive, in whatever folder of it they are."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(entry.file_size for entry in archive.infolist()) > _MOST_UNPACKED:
+                raise AskewError(f"{path}: unpacks to over 2 GB. Unpack it, and give the folder.")
+            members = [cast(Path, zipfile.Path(archive, name)) for name in archive.namelist()]
+            files = list(filter(is_task1, members))
+            if len({file.name for file in files}) < len(files):
+                raise AskewError(f"{path}: holds two files for one class. Remove one set.")
+            return _read(files, path)
+    except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
+        raise AskewError(f"{path}: cannot be unpacked ({error}). Zip the files again.") from None
+
+
+def _read(files: Sequence[Path], path: Path) -> DetectionTable:
     if not files:
         raise AskewError(f"{path}: no {_PREFIX}<class>.txt files here. Give what detect wrote.")
     images: list[str] = []
@@ -65,13 +88,23 @@ def check_folder(folder: Path, names: Sequence[str]) -> None:
 def write(folder: Path, table: DetectionTable, names: Sequence[str]) -> None:
     """Write a file for each of `names`. None replaces an old one until all are written."""
     check_folder(folder, names)
+    with ExitStack() as files:
+        for name, text in _texts(table, names).items():
+            files.enter_context(atomic(folder / name)).write_text(text, encoding="utf-8")
+
+
+def write_zip(path: Path, table: DetectionTable, names: Sequence[str]) -> None:
+    """Write the files as the flat archive that DOTA's test server takes."""
+    with atomic(path) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, text in _texts(table, names).items():
+            archive.writestr(name, text)
+
+
+def _texts(table: DetectionTable, names: Sequence[str]) -> dict[str, str]:
     lines = defaultdict(list)
     corners = format_numbers(table.corners.reshape(-1, 8), 2)
     for image, name, score, xy in zip(
         table.images, table.classes, table.scores, corners, strict=True
     ):
         lines[name].append(f"{spaceless(image)} {score:.6f} {xy}\n")
-    with ExitStack() as files:
-        for name in names:
-            partial = files.enter_context(atomic(folder / _file_name(name)))
-            partial.write_text("".join(lines[name]), encoding="utf-8")
+    return {_file_name(name): "".join(lines[name]) for name in names}

@@ -1,5 +1,6 @@
 """ImageNet backbones, from timm."""
 
+import logging
 from typing import Any
 
 from askew.support.errors import AskewError
@@ -10,21 +11,30 @@ with no_telemetry():
     from huggingface_hub import try_to_load_from_cache
 
 
-def create_backbone(name: str, *, pretrained: bool) -> Any:
+def is_resnet(name: str) -> bool:
+    return timm.models.is_model_in_modules(name, ["resnet"])
+
+
+def create_backbone(name: str, *, pretrained: bool, **options: Any) -> Any:
     """Build a timm model. Pretrained weights are downloaded once, then read from the cache."""
     if not timm.is_model(name):
         raise AskewError(f"backbone={name}: timm has no such model. See timm.list_models().")
     if not pretrained:
-        return timm.create_model(name)
+        return timm.create_model(name, **options)
+    # timm warns that a backbone has no use for the classifier's weights.
+    log = logging.getLogger("timm.models._builder")
+    before, log.disabled = log.disabled, True
     try:
         # Given only a name, timm asks the hub for a newer file on every run.
         cached = try_to_load_from_cache(
             timm.get_pretrained_cfg(name).hf_hub_id, "model.safetensors"
         )
         source = {"file": cached} if isinstance(cached, str) else {}
-        return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=source)
+        return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=source, **options)
     except Exception as error:  # the hub's client raises many kinds
         raise AskewError(
             f"The ImageNet weights of {name} could not be had from huggingface.co "
-            f"({type(error).__name__}). Connect once, or use --init shipped or --init scratch."
+            f"({type(error).__name__}). Connect once, or choose another --init, such as scratch."
         ) from error
+    finally:
+        log.disabled = before

@@ -26,8 +26,10 @@ class Targets(NamedTuple):
 class Network(nn.Module, ABC):
     """A trainable detector. Images are (B, H, W, 3) uint8 RGB."""
 
-    mean = (123.675, 116.28, 103.53)
-    std = (58.395, 57.12, 57.375)
+    mean: tuple[float, ...] = (123.675, 116.28, 103.53)
+    std: tuple[float, ...] = (58.395, 57.12, 57.375)
+    calibration_crops = 256
+    """How many crops INT8 ranges are set on."""
 
     @abstractmethod
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:

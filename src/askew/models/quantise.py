@@ -12,6 +12,7 @@ with no_telemetry():
     import nncf
 
 _WEIGHTED = ("Conv", "Gemm", "MatMul")
+_SELECTING = ("Gather", "GatherElements", "GatherND", "Shape", "TopK")
 
 
 def quantise(model: onnx.ModelProto, crops: np.ndarray) -> onnx.ModelProto:
@@ -32,18 +33,22 @@ def quantise(model: onnx.ModelProto, crops: np.ndarray) -> onnx.ModelProto:
 
 
 def _outside_the_network(graph: onnx.GraphProto) -> list[str]:
-    """Name the nodes before the first weighted layer and after the last, which stay in float."""
+    """Name the nodes that carry no features from one weighted layer to another.
+
+    They stay in float: normalising, decoding boxes, choosing proposals and pooling them.
+    """
+    constants = {tensor.name for tensor in graph.initializer}
+
+    def weighted(node: onnx.NodeProto) -> bool:
+        return node.op_type in _WEIGHTED and node.input[1] in constants
+
     after: set[str] = set()
     for node in graph.node:
-        if node.op_type in _WEIGHTED or after.intersection(node.input):
+        if weighted(node) or (node.op_type not in _SELECTING and after.intersection(node.input)):
             after.update(node.output)
     before: set[str] = set()
     for node in reversed(graph.node):
-        if node.op_type in _WEIGHTED or before.intersection(node.output):
+        if weighted(node) or (node.op_type not in _SELECTING and before.intersection(node.output)):
             before.update(node.input)
     inside = before & after
-    return [
-        node.name
-        for node in graph.node
-        if node.op_type not in _WEIGHTED and not inside.intersection(node.output)
-    ]
+    return [n.name for n in graph.node if not weighted(n) and not inside.intersection(n.output)]

@@ -10,6 +10,9 @@ from askew.support.errors import AskewError
 
 T = TypeVar("T")
 
+_TRUTHS = dict.fromkeys(("true", "yes", "on", "1"), True)
+_TRUTHS |= dict.fromkeys(("false", "no", "off", "0"), False)
+
 
 def require(condition: bool, message: str) -> None:
     if not condition:
@@ -27,7 +30,7 @@ def _convert(hint: Any, value: Any, key: str) -> Any:
     origin, options = get_origin(hint), get_args(hint)
     if origin is UnionType:
         absent = value is None or (value == "none" and options[0] is not str)
-        return None if absent else _convert(options[0], value, key)
+        return None if absent else _convert(_fitting(options, value), value, key)
     if origin is tuple:
         items = value if isinstance(value, list | tuple) else filter(None, str(value).split(","))
         return tuple(_convert(options[0], item, key) for item in items)
@@ -35,6 +38,9 @@ def _convert(hint: Any, value: Any, key: str) -> Any:
         require(value in options, f"{key}={value}: choose from {', '.join(options)}.")
     elif isinstance(hint, type) and is_dataclass(hint):
         return from_plain(hint, value)
+    elif hint is bool:
+        require(str(value).lower() in _TRUTHS, f"{key}={value}: give true or false.")
+        return _TRUTHS[str(value).lower()]
     elif hint in (int, float):
         try:
             number = hint(str(value))
@@ -44,6 +50,12 @@ def _convert(hint: Any, value: Any, key: str) -> Any:
         require(math.isfinite(number), f"{key}={value}: give {wanted}.")
         return number
     return value
+
+
+def _fitting(options: Sequence[Any], value: Any) -> Any:
+    """Choose from a union: of dataclasses, the first that has all of the value's fields."""
+    kinds = (kind for kind in options if is_dataclass(kind))
+    return next((k for k in kinds if value.keys() <= get_type_hints(k).keys()), options[0])
 
 
 def override(targets: Sequence[Any], changes: Mapping[str, Any]) -> list[Any]:

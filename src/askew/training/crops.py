@@ -5,6 +5,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import psutil
@@ -26,6 +27,31 @@ _TAUGHT, _IGNORED = 0.55, 0.3
 """An object is a target if this share of it shows, and background if less than the second."""
 _SMALLEST_ZOOM = 0.25
 _OPEN_FILES = 128
+
+
+class Crop(NamedTuple):
+    pixels: np.ndarray
+    boxes: np.ndarray
+    labels: np.ndarray
+    ignored: np.ndarray
+
+
+class Sampler(Protocol):
+    def epoch_steps(self, crops_a_step: int) -> int: ...
+
+    def draw(
+        self, size: int, *, seed: int, step: int, rank: int, ranks: int
+    ) -> tuple[Tensor, Targets]:
+        """Return a batch that depends on the arguments alone, which makes resuming exact."""
+        ...
+
+
+def collate(crops: Sequence[Crop]) -> tuple[Tensor, Targets]:
+    """Return (B, H, W, 3) uint8 images and their objects."""
+    pixels, boxes, labels, ignored = zip(*crops, strict=True)
+    image = np.repeat(np.arange(len(crops)), [len(rows) for rows in boxes])
+    columns = (np.concatenate(boxes, dtype=np.float32), *map(np.concatenate, (labels, ignored)))
+    return torch.from_numpy(np.stack(pixels)), Targets(*map(torch.from_numpy, (image, *columns)))
 
 
 class SceneCache:
@@ -55,15 +81,15 @@ class SceneCache:
 
 
 class CropSampler:
-    """Draws crops. A batch depends on its key alone, which is what makes resuming exact."""
+    """Draws crops at random, most of them around an object."""
 
     def __init__(self, dataset: Dataset, cropping: Cropping) -> None:
         self._cropping = cropping
         self._cache = SceneCache()
         self._images = list(dataset.images.values())
-        self._boxes = _usable_boxes(dataset)
+        self._boxes = usable_boxes(dataset)
         areas = np.array([math.prod(image_size(image)) for image in self._images], dtype=float)
-        self.pixels = int(areas.sum())
+        self._pixels = int(areas.sum())
         self._by_area = areas / areas.sum()
 
         # A class is drawn by the square root of its image count, and then an image by the
@@ -76,17 +102,19 @@ class CropSampler:
         self._pairs = np.argwhere(counts)
         self._by_pair = by_image[counts > 0] / by_image.sum()
 
-    def batch(self, size: int, key: Sequence[int]) -> tuple[Tensor, Targets]:
-        """Return (size, crop, crop, 3) uint8 images and their objects."""
-        rng = np.random.default_rng(key)
-        pixels, boxes, labels, ignored = zip(*(self._crop(rng) for _ in range(size)), strict=True)
-        image = np.repeat(np.arange(size), [len(rows) for rows in boxes])
-        columns = (np.concatenate(boxes, dtype=np.float32), *map(np.concatenate, (labels, ignored)))
-        return torch.from_numpy(np.stack(pixels)), Targets(
-            *map(torch.from_numpy, (image, *columns))
-        )
+    def epoch_steps(self, crops_a_step: int) -> int:
+        return max(50, math.ceil(self._pixels / (crops_a_step * self._cropping.crop**2)))
 
-    def _crop(self, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+    def draw(
+        self, size: int, *, seed: int, step: int, rank: int, ranks: int
+    ) -> tuple[Tensor, Targets]:
+        return self.batch(size, (seed, rank, step))
+
+    def batch(self, size: int, key: Sequence[int]) -> tuple[Tensor, Targets]:
+        rng = np.random.default_rng(key)
+        return collate([self._crop(rng) for _ in range(size)])
+
+    def _crop(self, rng: np.random.Generator) -> Crop:
         anchor = None
         if rng.random() < self._cropping.background:
             index = rng.choice(len(self._images), p=self._by_area)
@@ -101,7 +129,7 @@ class CropSampler:
         centred = (np.abs(moved[:, :2] - view.size / 2) < view.size / 2).all(axis=1)
         kept = (seen >= _IGNORED) | centred
         pixels = recolour(view.pixels(scene), rng, self._cropping.colour)
-        return pixels, moved[kept], boxes.labels[near][kept], seen[kept] < _TAUGHT
+        return Crop(pixels, moved[kept], boxes.labels[near][kept], seen[kept] < _TAUGHT)
 
     def _view(self, rng: np.random.Generator, scene: Scene, anchor: np.ndarray | None) -> View:
         cropping, extent = self._cropping, np.array([scene.width, scene.height])
@@ -126,7 +154,7 @@ class CropSampler:
         )
 
 
-def _usable_boxes(dataset: Dataset) -> list[Boxes]:
+def usable_boxes(dataset: Dataset) -> list[Boxes]:
     fitted = [sample.labels.boxes(dataset.names) for sample in dataset.samples]
     usable = [boxes[boxes.xywha[:, 3] > _FLAT] for boxes in fitted]
     if not any(usable):
@@ -138,7 +166,7 @@ def _usable_boxes(dataset: Dataset) -> list[Boxes]:
     return usable
 
 
-def calibration_crops(dataset: Dataset, count: int = 256) -> np.ndarray:
+def calibration_crops(dataset: Dataset, count: int) -> np.ndarray:
     """Return (count, H, W, 3) uint8 crops, in their true colours, to set INT8 ranges on."""
     cropping = Cropping(crop=512, colour=0, upright=1, min_zoom=1, max_zoom=1)
     return CropSampler(dataset, cropping).batch(count, [0])[0].numpy()

@@ -60,6 +60,19 @@ def load_data(sources: Sequence[str], val: str | None, holdout: float, seed: int
     return TrainingData(train, validation)
 
 
+def load_all_splits(sources: Sequence[str]) -> TrainingData:
+    """Read training and validation splits as one training set, as test-server entries do."""
+    datasets = []
+    for splits in map(read_splits, sources):
+        datasets.append(splits["train"])
+        if val := splits.get("val"):
+            # A `trainval` folder holds the validation scenes already.
+            known = {(s.name, s.labels.corners.tobytes()) for s in splits["train"].samples}
+            new = (s for s in val.samples if (s.name, s.labels.corners.tobytes()) not in known)
+            datasets.append(replace(val, samples=tuple(new)))
+    return TrainingData(_joined(datasets), None)
+
+
 def _joined(datasets: Sequence[Dataset]) -> Dataset:
     """Join data sets by class name."""
     names = {spaceless(name): name for dataset in reversed(datasets) for name in dataset.names}
@@ -70,5 +83,5 @@ def _joined(datasets: Sequence[Dataset]) -> Dataset:
             name = f"{position}/{sample.name}" if sample.name in taken else sample.name
             samples.append(replace(sample, name=name))
             taken.add(name)
-    source = ", ".join(dataset.source for dataset in datasets)
+    source = ", ".join(dict.fromkeys(dataset.source for dataset in datasets))
     return Dataset(tuple(samples), tuple(names[key] for key in order), source)

@@ -39,7 +39,7 @@ class Learner:
 
     def _enter(self, index: int) -> None:
         """Begin a phase: freeze its parts, statistics included, and start fresh optimisers."""
-        self._phase = index
+        self._phase, self._entered = index, self.steps
         phase = self._recipe.phases[index]
         self.network.train()
         for weight in self._trainable:
@@ -56,7 +56,7 @@ class Learner:
         index, within = self._recipe.phase_at(done)
         if index != self._phase:
             self._enter(index)
-        rate = self._recipe.phases[index].rate(within)
+        rate = self._recipe.phases[index].rate(within, self.steps - self._entered)
         device, scaler = self._accelerator.device, self._accelerator.scaler
         losses = self._objective(images.to(device), Targets(*(t.to(device) for t in targets)))
         total = torch.stack(list(losses.values())).sum()
@@ -83,7 +83,8 @@ class Learner:
 
     def state(self) -> dict[str, Tensor]:
         """Return everything that the next step depends on, under `section/name` keys."""
-        state = {"count/steps": torch.tensor(self.steps), "count/phase": torch.tensor(self._phase)}
+        counts = {"steps": self.steps, "phase": self._phase, "entered": self._entered}
+        state = {f"count/{key}": torch.tensor(value) for key, value in counts.items()}
         for section, module in (("network", self.network), ("average", self.average)):
             state |= {f"{section}/{key}": value for key, value in module.state_dict().items()}
         for optimiser in self._optimisers:
@@ -104,6 +105,7 @@ class Learner:
         self.network.load_state_dict(sections["network"])
         self.average.load_state_dict(sections["average"])
         self._enter(int(sections["count"]["phase"]))
+        self._entered = int(sections["count"].get("entered", 0))
         names = {weight: name for name, weight in self.network.named_parameters()}
         for optimiser in self._optimisers:
             for weight in (p for group in optimiser.param_groups for p in group["params"]):

@@ -5,6 +5,7 @@ import math
 import time
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,7 @@ from askew.scenes.sources import image_size, open_scenes
 from askew.support.progress import bar, say
 from askew.support.threads import ahead, cores
 from askew.training.checkpoint import RunState, save_checkpoint
-from askew.training.crops import CropSampler
+from askew.training.crops import Sampler
 from askew.training.learner import Learner
 
 _CHECKPOINT_SECONDS = 60
@@ -36,7 +37,7 @@ class Loop:
     folder: Path
     state: RunState
     learner: Learner
-    sampler: CropSampler
+    sampler: Sampler
     val: Dataset | None
     accelerator: Accelerator
     began: float
@@ -46,18 +47,18 @@ class Loop:
     def __post_init__(self) -> None:
         recipe = self.state.recipe
         self._step_pixels = recipe.batch * recipe.cropping.crop**2
-        seen = self._step_pixels * self.accelerator.num_processes
-        self.epoch_steps = recipe.epoch_steps or max(50, math.ceil(self.sampler.pixels / seen))
+        crops = recipe.batch * self.accelerator.num_processes
+        self.epoch_steps = recipe.epoch_steps or self.sampler.epoch_steps(crops)
         # Reading the sizes also stops the run now if a file is no image.
         images = self.val.images.values() if self.val else ()
         self._val_pixels = sum(math.prod(image_size(image)) for image in images)
 
     def run(self) -> None:
         state, learner, recipe = self.state, self.learner, self.state.recipe
-        seed, rank = state.options.seed or 0, self.accelerator.process_index
-        keys = ((seed, rank, step) for step in itertools.count(learner.steps))
+        place = {"rank": self.accelerator.process_index, "ranks": self.accelerator.num_processes}
+        draw = partial(self.sampler.draw, recipe.batch, seed=state.options.seed or 0, **place)
         loaders = 1 if self.accelerator.device.type == "cpu" else min(cores(), 8)
-        batches = ahead(lambda key: self.sampler.batch(recipe.batch, key), keys, loaders)
+        batches = ahead(lambda step: draw(step=step), itertools.count(learner.steps), loaders)
         saved = self._checkpoint()
         recent: list[dict[str, float]] = []
         with closing(batches), bar("Training", shown=self.progress) as display:

@@ -1,5 +1,6 @@
 """A phase's optimiser, and the moving average of the weights."""
 
+import math
 from typing import Any
 
 import torch
@@ -49,10 +50,12 @@ def build_optimisers(network: Network, phase: Phase) -> list[Optimizer]:
         layer.weight
         for layer in set(network.modules()) - set(network.output_layers())
         if isinstance(layer, nn.Linear) or (isinstance(layer, nn.Conv2d) and layer.groups == 1)
+        if min(len(layer.weight), layer.weight[0].numel()) <= (phase.muon_width or math.inf)
     }
     groups: dict[tuple[bool, bool, bool], dict[str, Any]] = {}
     for weight in (p for p in network.parameters() if p.requires_grad):
-        key = (phase.optimiser == "muon" and weight in hidden, weight in backbone, weight.ndim > 1)
+        decays = weight.ndim > 1 or phase.decay_all
+        key = (phase.optimiser == "muon" and weight in hidden, weight in backbone, decays)
         scale = phase.backbone_lr if key[1] else 1.0
         fresh = {"params": [], "lr_scale": scale, "weight_decay": phase.weight_decay * key[2]}
         groups.setdefault(key, fresh)["params"].append(weight)

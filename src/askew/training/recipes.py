@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal
 
-from askew.support.errors import AskewError
 from askew.support.settings import require
 
 
@@ -30,6 +29,24 @@ class Cropping:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Tiles:
+    """A fixed grid of tiles, in place of random crops. Detection then uses the same sizes."""
+
+    crop: int = 1024
+    overlap: int = 200
+    scales: tuple[float, ...] = (1.0,)
+
+    def __post_init__(self) -> None:
+        require(self.crop >= 64, "crop must be at least 64.")
+        most = self.crop * 3 // 4
+        require(0 <= self.overlap <= most, f"overlap must be from 0 to {most} for this crop.")
+        require(
+            bool(self.scales) and all(0.1 <= scale <= 4 for scale in self.scales),
+            "scales: give one or more from 0.1 to 4, as 0.5,1,1.5.",
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
 class Phase:
     """A stretch of training with its own optimiser, schedule and frozen parts."""
 
@@ -37,13 +54,20 @@ class Phase:
     """Its length, relative to the other phases."""
     frozen: tuple[str, ...] = ()
     optimiser: Literal["muon", "adamw", "sgd"] = "muon"
+    muon_width: int | None = None
+    """Muon's cost grows with the square of a matrix's shorter side. Wider ones go to AdamW."""
     lr: float = 2e-3
     backbone_lr: float = 0.5
     """The backbone's rate, as a multiple of `lr`."""
     momentum: float = 0.9
     weight_decay: float = 0.05
+    decay_all: bool = False
+    """Decay biases and norms too."""
     warmup: float = 0.02
-    """Share of the phase over which the rate rises from nothing."""
+    """Share of the phase over which the rate rises, unless `warmup_steps` is given."""
+    warmup_steps: int | None = None
+    warmup_from: float = 0.0
+    """Where the rate starts, as a multiple of `lr`."""
     schedule: Literal["linear", "cosine", "steps"] = "linear"
     final_lr: float = 0.02
     """Where `linear` and `cosine` end, as a multiple of `lr`."""
@@ -57,25 +81,30 @@ class Phase:
             min(self.backbone_lr, self.weight_decay, self.warmup, self.final_lr) >= 0,
             "backbone_lr, weight_decay, warmup and final_lr cannot be negative.",
         )
+        require(0 <= self.warmup_from <= 1, "warmup_from must be from 0 to 1.")
+        require((self.warmup_steps or 0) >= 0, "warmup_steps cannot be negative.")
 
-    def rate(self, done: float) -> float:
-        """Return the learning rate when a share `done` of the phase has passed."""
+    def rate(self, done: float, steps: int) -> float:
+        """Return the learning rate after `steps` of the phase, which are a share `done` of it."""
         if self.schedule == "steps":
             factor = 0.1 ** sum(done >= drop for drop in self.drops)
         else:
             left = 1 - done if self.schedule == "linear" else (1 + math.cos(math.pi * done)) / 2
             factor = self.final_lr + (1 - self.final_lr) * left
-        rising = min(1.0, 0.01 + done / self.warmup) if self.warmup else 1.0
-        return self.lr * factor * rising
+        if self.warmup_steps is None:
+            risen = 0.01 + done / self.warmup if self.warmup else 1.0
+        else:
+            risen = steps / self.warmup_steps if self.warmup_steps else 1.0
+        return self.lr * factor * (self.warmup_from + (1 - self.warmup_from) * min(risen, 1.0))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
     phases: tuple[Phase, ...] = (Phase(),)
-    cropping: Cropping = field(default_factory=Cropping)
+    cropping: Cropping | Tiles = field(default_factory=Cropping)
     epochs: int = 12
     epoch_steps: int | None = None
-    """By default, enough steps to see as many pixels as the data has, and at least 50."""
+    """By default, every tile once, or crops of as many pixels as the data has and 50 or more."""
     batch: int = 8
     """Crops a step, in each process."""
     clip: float = 10.0
@@ -85,6 +114,8 @@ class Recipe:
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     holdout: float = 0.1
     """Share of the scenes kept for validation when no validation set is given."""
+    train_on_val: bool = False
+    """When no validation set is given, train on every scene, the data's validation split too."""
     validations: int = 6
 
     def __post_init__(self) -> None:
@@ -105,10 +136,3 @@ class Recipe:
                 return index, left / phase.share
             left -= phase.share
         return len(self.phases) - 1, 1.0
-
-
-def recipe_named(name: str, architecture: str, *, pretrained: bool) -> Recipe:
-    if name != "fast":
-        raise AskewError(f"{architecture} has no {name!r} recipe. Use --recipe fast.")
-    # The stem has few weights but the largest activations: freezing it saves a third of a step.
-    return Recipe(phases=(Phase(frozen=("stem",)) if pretrained else Phase(backbone_lr=1.0),))

@@ -9,13 +9,13 @@ from typing import Any
 
 import torch
 
-from askew.card import ONNX_FILE, WEIGHTS_FILE, Card, model_file
+from askew.card import ONNX_FILE, SHIPPED, WEIGHTS_FILE, Card, Running, model_file
 from askew.models.network import Architecture, Network
 from askew.models.weights import architecture_named, build_network, load_network, read_weights
 from askew.support.errors import AskewError, warn
 from askew.support.files import check_writable, remove_partial_files
 from askew.support.progress import say
-from askew.support.settings import override, require
+from askew.support.settings import require
 from askew.training.checkpoint import (
     CHECKPOINT_FILE,
     Options,
@@ -23,12 +23,14 @@ from askew.training.checkpoint import (
     load_checkpoint,
     restore_random,
 )
-from askew.training.crops import CropSampler
-from askew.training.data import TrainingData, load_data
+from askew.training.crops import CropSampler, Sampler
+from askew.training.data import TrainingData, load_all_splits, load_data
 from askew.training.hardware import start_accelerator
 from askew.training.learner import Learner
 from askew.training.loop import Loop
-from askew.training.recipes import recipe_named
+from askew.training.presets import configure
+from askew.training.recipes import Recipe, Tiles
+from askew.training.tiles import TileSampler
 
 _DEFAULTS = Options(model="askew-n", init="imagenet", recipe="fast", seed=0, settings={})
 
@@ -72,9 +74,13 @@ def run_training(
         state, data, network = _begin(folder, options, architecture)
         saved = None
 
-    stride = state.card.running.stride
-    require(state.recipe.cropping.crop % stride == 0, f"crop must be a multiple of {stride}.")
-    sampler = CropSampler(data.train, state.recipe.cropping)
+    stride, cropping = state.card.running.stride, state.recipe.cropping
+    require(cropping.crop % stride == 0, f"crop must be a multiple of {stride}.")
+    sampler: Sampler = (
+        TileSampler(data.train, cropping)
+        if isinstance(cropping, Tiles)
+        else CropSampler(data.train, cropping)
+    )
     accelerator = start_accelerator(device, state.recipe.precision)
     learner = Learner(network, state.recipe, accelerator)
     if saved:
@@ -119,22 +125,28 @@ def _begin(
     require(None in (options.epochs, options.minutes), "Give --epochs or --minutes, not both.")
     require(options.minutes is None or 0 < options.minutes < math.inf, "minutes must be above 0.")
     require(0 <= (seed := options.seed or 0) < 2**63, "seed must be from 0 to 2**63 - 1.")
-    settings, start = architecture.settings, None
+    start = None
     if options.init not in ("imagenet", "scratch"):
         name = architecture.name if options.init == "shipped" else str(options.init)
+        require(
+            options.init != "shipped" or name in SHIPPED,
+            f"No trained {name} is shipped. Leave --init out to start from ImageNet.",
+        )
         tensors, start = read_weights(model_file(name, WEIGHTS_FILE))
         require(
             start.architecture == architecture.name,
             f"{options.init}: holds a {start.architecture}. Add --model {start.architecture}.",
         )
-        (settings,) = override([settings], start.settings)
-    recipe = recipe_named(
-        str(options.recipe), architecture.name, pretrained=options.init != "scratch"
-    )
     epochs = {} if options.epochs is None else {"epochs": options.epochs}
-    settings, recipe = override([settings, recipe], (options.settings or {}) | epochs)
+    settings, recipe = configure(
+        architecture,
+        str(options.recipe),
+        inherited=start.settings if start else {},
+        changes=(options.settings or {}) | epochs,
+        pretrained=options.init != "scratch",
+    )
 
-    data = load_data(options.data, options.val, recipe.holdout, seed)
+    data = _load(options, recipe)
     torch.manual_seed(seed)
     card = Card(
         architecture=architecture.name,
@@ -143,7 +155,7 @@ def _begin(
         mean=Network.mean,
         std=Network.std,
         gsd=data.gsd(),
-        running=architecture.running,
+        running=_running(architecture.running, recipe),
         training=data.summary(options.data)
         | {"init": Path(str(options.init)).name, "seed": seed, "minutes": options.minutes}
         | {"recipe": asdict(recipe)},
@@ -160,6 +172,23 @@ def _begin(
     return state, data, network
 
 
+def _load(options: Options, recipe: Recipe) -> TrainingData:
+    if recipe.train_on_val and options.val is None:
+        return load_all_splits(options.data or ())
+    return load_data(options.data or (), options.val, recipe.holdout, options.seed or 0)
+
+
+def _running(running: Running, recipe: Recipe) -> Running:
+    """A model that learns from fixed tiles is run on such tiles."""
+    tiles = recipe.cropping
+    if not isinstance(tiles, Tiles):
+        return running
+    most = max(tiles.crop, running.max_window)
+    return replace(
+        running, window=tiles.crop, max_window=most, overlap=tiles.overlap, scales=tiles.scales
+    )
+
+
 def _same_data(folder: Path, state: RunState, options: Options) -> TrainingData:
     """Check that a resumed run is asked for nothing new. Its data may have moved."""
     given, before = _given(options), asdict(state.options)
@@ -170,7 +199,7 @@ def _same_data(folder: Path, state: RunState, options: Options) -> TrainingData:
                 f"option out, or start a new run with --init {folder}."
             )
     state.options = options = replace(state.options, **given)
-    data = load_data(options.data or (), options.val, state.recipe.holdout, options.seed or 0)
+    data = _load(options, state.recipe)
     if data.fingerprint() != state.fingerprint:
         raise AskewError(
             f"{data.train.source}: is not the data that {folder} was started on. Restore it, or "
@@ -187,4 +216,6 @@ def _describe(state: RunState, data: TrainingData) -> str:
     if data.val:
         return f"{text} Validating on {len(data.val.samples)}{' held-out' * data.held_out} images."
     reason = "Too few scenes to hold any out" if data.held_out else "No validation"
+    if state.recipe.train_on_val and state.options.val is None:
+        reason = "This recipe trains on the validation split too"
     return f"{text} {reason}: the last weights are kept."

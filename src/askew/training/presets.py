@@ -1,0 +1,117 @@
+"""The named recipes of each family of models."""
+
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from typing import Any
+
+from askew.models.network import Architecture
+from askew.models.rcnn.settings import RcnnSettings
+from askew.support.settings import override, require
+from askew.training.recipes import Cropping, Phase, Recipe, Tiles
+
+_FAST_RCNN = {
+    "frozen_norms": False,
+    "inside_anchors": False,
+    "anchor_scale": 4,
+    "anchor_iou": 0.5,
+    "rpn_weight": 4,
+    "jitter": 8,
+}
+"""Small crops hold no large anchor whole, 32 px anchors match no object under 18 px, and the
+published matching gives a short run too few positives to learn from."""
+_PAPER_PHASE = Phase(
+    optimiser="sgd",
+    lr=0.005,
+    backbone_lr=1.0,
+    weight_decay=1e-4,
+    decay_all=True,
+    schedule="steps",
+    warmup_steps=500,
+    warmup_from=1 / 3,
+)
+_PAPER_EPOCHS, _MIXING_EPOCHS = 12, 4
+
+
+def configure(
+    architecture: Architecture,
+    name: str,
+    *,
+    inherited: Mapping[str, Any],
+    changes: Mapping[str, Any],
+    pretrained: bool,
+) -> tuple[Any, Recipe]:
+    """Return a model's settings and the recipe `name`.
+
+    The settings `inherited` with starting weights outrank the recipe's; `changes` outrank all.
+    """
+    settings = architecture.settings
+    is_rcnn = isinstance(settings, RcnnSettings)
+    known = ("fast", "paper") if is_rcnn else ("fast",)
+    require(
+        name in known,
+        f"{architecture.name} has no {name!r} recipe. Use --recipe {' or '.join(known)}.",
+    )
+    start: Mapping[str, Any] = {}
+    if is_rcnn:
+        start = _FAST_RCNN if name == "fast" else {"frozen_norms": pretrained}
+    own = {field.name: changes[field.name] for field in fields(settings) if field.name in changes}
+    (settings,) = override([settings], {**start, **inherited, **own})
+    # The stem has few weights but the largest activations: freezing it saves a third of a step.
+    frozen = ("stem",) if pretrained else ()
+    if name == "paper":
+        recipe = _paper_rcnn(frozen)
+    else:
+        phase = Phase(frozen=frozen) if pretrained else Phase(backbone_lr=1.0)
+        recipe = _fast_rcnn(phase, settings.width) if is_rcnn else Recipe(phases=(phase,))
+    if is_rcnn and settings.strategy > 1:
+        recipe = _heads_in_turn(recipe, settings.strategy, paper=name == "paper")
+    settings, recipe = override([settings, recipe], changes)
+    if name == "paper" and len(recipe.phases) == 1 and not any("drops" in key for key in changes):
+        recipe = _drops_between_epochs(recipe)
+    return settings, recipe
+
+
+def _fast_rcnn(phase: Phase, width: int) -> Recipe:
+    # The head has no norms, so the same step moves a wider one's outputs further.
+    phase = replace(phase, lr=phase.lr * min(64 / width, 1), muon_width=256)
+    return Recipe(phases=(phase,), cropping=Cropping(crop=256), batch=6)
+
+
+def _paper_rcnn(frozen: tuple[str, ...]) -> Recipe:
+    return Recipe(
+        phases=(replace(_PAPER_PHASE, frozen=frozen),),
+        cropping=Tiles(),
+        epochs=_PAPER_EPOCHS,
+        batch=2,
+        clip=35,
+        averaging=0,
+        precision="fp32",
+        train_on_val=True,
+    )
+
+
+def _drops_between_epochs(recipe: Recipe) -> Recipe:
+    """Drop the rate after epochs 8 and 11 of 12, after 11 and 15 of 16, and so on."""
+    (phase,) = recipe.phases
+    drops = tuple(round(drop * recipe.epochs) / recipe.epochs for drop in phase.drops)
+    return replace(recipe, phases=(replace(phase, drops=drops),))
+
+
+def _heads_in_turn(recipe: Recipe, strategy: int, *, paper: bool) -> Recipe:
+    """Train the rotated head, then the upright one, then their mixing (the paper's Table 3)."""
+    (phase,) = recipe.phases
+    phase = replace(phase, share=_PAPER_EPOCHS)
+    # What feeds the heads stays frozen after the first phase, or the idle head's input would drift.
+    shared = ("backbone", "neck", "rpn")
+    last = replace(phase, lr=phase.lr / 10, drops=(), warmup=0, warmup_steps=None)
+    phases = (
+        replace(phase, frozen=(*phase.frozen, "upright_head", "mixing")),
+        replace(phase, frozen=(*shared, "head", "mixing")),
+        replace(
+            last,
+            share=_MIXING_EPOCHS,
+            frozen=(*shared, "head", "upright_head") if strategy == 2 else shared,
+        ),
+    )
+    epochs = 2 * _PAPER_EPOCHS + _MIXING_EPOCHS if paper else recipe.epochs
+    return replace(recipe, phases=phases, epochs=epochs)

@@ -1,0 +1,102 @@
+"""The fixed tiles that published DOTA results train on, cut as they are needed."""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from askew.geometry.boxes import Boxes, normalise
+from askew.geometry.overlap import iou
+from askew.labels.types import Dataset
+from askew.models.network import Targets
+from askew.scenes.scaled import ScaledScene, scaled
+from askew.scenes.scene import Window
+from askew.scenes.sources import image_size
+from askew.support.settings import require
+from askew.training.crops import Crop, SceneCache, collate, usable_boxes
+from askew.training.recipes import Tiles
+
+_PADDING = (124, 116, 104)
+_SHOWN = 0.7
+"""A tile teaches the objects of which it holds this share. Lesser pieces count as background."""
+_SMALLEST_SIDE = 2
+
+
+class _Tile(NamedTuple):
+    image: int
+    scale: float
+    window: Window
+    """In pixels of the scaled scene, and inside it."""
+    objects: np.ndarray
+
+
+def starts(length: int, size: int, overlap: int) -> list[int]:
+    """Step along an axis, and shift the last window back to end with it."""
+    count = max(math.ceil((length - size) / (size - overlap)), 0)
+    return [*(i * (size - overlap) for i in range(count)), max(length - size, 0)]
+
+
+class TileSampler:
+    """Each epoch goes through every tile that has an object, in a new order, flipped at random."""
+
+    def __init__(self, dataset: Dataset, tiling: Tiles) -> None:
+        self._size = tiling.crop
+        self._cache = SceneCache()
+        self._images = list(dataset.images.values())
+        self._boxes = usable_boxes(dataset)
+        self.tiles: list[_Tile] = []
+        for index, (image, boxes) in enumerate(zip(self._images, self._boxes, strict=True)):
+            for scale in tiling.scales:
+                width, height = (scaled(side, scale) for side in image_size(image))
+                resized = boxes.scaled(scale)
+                for y in starts(height, tiling.crop, tiling.overlap):
+                    for x in starts(width, tiling.crop, tiling.overlap):
+                        if len(objects := _shown(resized, x, y, tiling.crop)):
+                            window = Window(x, y, min(width, self._size), min(height, self._size))
+                            self.tiles.append(_Tile(index, scale, window, objects))
+        require(
+            bool(self.tiles),
+            f"{dataset.source}: no {tiling.crop} px tile holds {_SHOWN:.0%} of an object. "
+            "Set a larger crop or smaller scales.",
+        )
+
+    def epoch_steps(self, crops_a_step: int) -> int:
+        return math.ceil(len(self.tiles) / crops_a_step)
+
+    def draw(
+        self, size: int, *, seed: int, step: int, rank: int, ranks: int
+    ) -> tuple[Tensor, Targets]:
+        epoch, within = divmod(step, self.epoch_steps(size * ranks))
+        places = (within * ranks + rank) * size + np.arange(size)
+        chosen = _order(len(self.tiles), seed, epoch).take(places, mode="wrap")
+        flips = np.random.default_rng((seed, rank, step)).random((size, 2)) < 0.5
+        return collate([self._cut(self.tiles[i], *f) for i, f in zip(chosen, flips, strict=True)])
+
+    def _cut(self, tile: _Tile, flip_x: bool, flip_y: bool) -> Crop:
+        scene = ScaledScene(self._cache.open(self._images[tile.image]), tile.scale)
+        pixels = np.full((self._size, self._size, 3), _PADDING, np.uint8)
+        pixels[: tile.window.height, : tile.window.width] = scene.read(tile.window)
+        boxes = self._boxes[tile.image][tile.objects].scaled(tile.scale)
+        xywha = boxes.shifted(-tile.window.x, -tile.window.y).xywha
+        for axis in np.flatnonzero([flip_x, flip_y]).tolist():
+            pixels = np.flip(pixels, 1 - axis)
+            xywha[:, axis], xywha[:, 4] = self._size - xywha[:, axis], -xywha[:, 4]
+        return Crop(pixels, normalise(xywha), boxes.labels, np.zeros(len(boxes), bool))
+
+
+def _shown(boxes: Boxes, x: int, y: int, size: int) -> np.ndarray:
+    """Return the positions of the boxes that the square at (x, y) teaches."""
+    square = np.array([x + size / 2, y + size / 2, size, size, 0])
+    centred = (np.abs(boxes.xywha[:, :2] - square[:2]) < size / 2).all(axis=1)
+    near = np.flatnonzero(centred & (boxes.xywha[:, 3] >= _SMALLEST_SIDE))
+    xywha = boxes.xywha[near]
+    overlap, area = iou([square], xywha)[0], xywha[:, 2] * xywha[:, 3]
+    shared = overlap * (area + size**2) / (1 + overlap)
+    return near[shared >= _SHOWN * area]
+
+
+@lru_cache(maxsize=2)
+def _order(count: int, seed: int, epoch: int) -> np.ndarray:
+    return np.random.default_rng((seed, epoch)).permutation(count)
