@@ -125,16 +125,13 @@ def race(work: str, commands: dict[str, tuple[object, ...]]) -> dict[str, list[d
     seconds = {name: [a["seconds"] for a in answers[name][1:]] for name in commands}
     medians = {name: statistics.median(values) for name, values in seconds.items()}
     peer = min(value for name, value in medians.items() if not name.startswith("askew"))
-    print(
-        f"\n| {work} | Seconds | Range | Against the faster peer | Peak GB |\n|---|---|---|---|---|"
-    )
+    print(f"\n| {work} | Seconds | Range | Fastest peer's / this | Peak GB |\n{'|---' * 5}|")
     for name, contender in contenders.items():
         crowded = work == "step" and name.startswith("askew")
         peak = (contender.ask(work, "crowd") if crowded else answers[name][-1])["gigabytes"]
         spread = f"{min(seconds[name]):.2f} to {max(seconds[name]):.2f}"
-        print(
-            f"| {name} | {medians[name]:.2f} | {spread} | {peer / medians[name]:.2f}x | {peak:.1f} |"
-        )
+        median = medians[name]
+        print(f"| {name} | {median:.2f} | {spread} | {peer / median:.2f} | {peak:.1f} |")
         contender.close()
     return answers
 
@@ -149,7 +146,7 @@ def agreement(theirs: list[dict[str, Any]], ours: list[dict[str, Any]]) -> str:
     return f"{same} of mmrotate's {total} boxes are askew's too, at IoU 0.99 and 0.001 in score."
 
 
-def main(data: Path, python: Path, scratch: Path) -> None:
+def prepare(data: Path, scratch: Path) -> tuple[Path, Path]:
     plain, fused = scratch / ORIENTED_RCNN.name, scratch / BIF_RCNN.name
     if not (fused / INT8_FILE).exists():
         scratch.mkdir(parents=True, exist_ok=True)
@@ -157,6 +154,11 @@ def main(data: Path, python: Path, scratch: Path) -> None:
         torch.save(for_mmrotate(save_model(ORIENTED_RCNN, classes, plain)), scratch / "mmrotate.pt")
         save_model(BIF_RCNN, classes, fused)
         askew.export(fused, fused / INT8_FILE, int8=data)
+    return plain, fused
+
+
+def main(data: Path, python: Path, scratch: Path) -> None:
+    plain, fused = prepare(data, scratch)
     worker, own = Path(__file__).with_name("rcnn_peers.py"), (sys.executable, __file__)
     peers = {name: (python, worker, name, scratch) for name in ("mmrotate", "oriented-det")}
     peers |= {f"{name}, channels-last": (*run, "channels-last") for name, run in peers.items()}

@@ -107,7 +107,9 @@ def test_an_epoch_shows_each_tile_once_with_boxes_on_their_pixels(tmp_path):
         (pixels,), targets = sampler.draw(1, seed=0, step=step, rank=rank, ranks=2)
         assert len(targets.boxes)
         for box in targets.boxes.numpy():
-            inner, outer = (paint(256, 256, [np.add(box, (0, 0, d, d, 0))])[..., 0] > 0 for d in (-4, 8))
+            inner, outer = (
+                paint(256, 256, [np.add(box, (0, 0, d, d, 0))])[..., 0] > 0 for d in (-4, 8)
+            )
             white = pixels[..., 0].numpy() > 200
             assert white[inner].all() and white[outer].sum() < 1.1 * box[2] * box[3]
     first, second = ([tile for tile, _ in seen[i * 2 * steps :][: 2 * steps]] for i in (0, 1))

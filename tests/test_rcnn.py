@@ -16,6 +16,7 @@ from askew import AskewError
 from askew.card import ONNX_FILE, WEIGHTS_FILE
 from askew.detection import runtime
 from askew.labels.datasets import read_splits
+from askew.models import export
 from askew.models.network import Targets
 from askew.models.rcnn.network import BIF_RCNN, ORIENTED_RCNN, OrientedRcnn
 from askew.models.weights import load_network, read_weights
@@ -84,6 +85,14 @@ def test_every_variant_trains_exports_and_runs_in_openvino(drawn, tmp_path, monk
     idle = {"network/mixing.share"} if variant == "head-2" else set()
     assert {name for name in names if states[0][name].equal(states[-1][name])} <= idle
     assert {node.domain for node in onnx.load(tmp_path / ONNX_FILE).graph.node} == {""}
+
+    batch = np.stack([draw_scene(96, 128, seed, 192)[0] for seed in range(3)])
+    _, scores = export.onnxruntime.InferenceSession(tmp_path / ONNX_FILE).run(
+        None, {"images": batch}
+    )
+    with torch.no_grad():
+        expected = np.stack([network(torch.from_numpy(one[None]))[1][0] for one in batch])
+    assert np.isclose(scores, expected, atol=1e-4).mean() > 0.9
 
     kinds, rewrite = [], runtime.use_winograd
     monkeypatch.setattr(

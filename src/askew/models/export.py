@@ -37,14 +37,14 @@ def export_onnx(network: Network, card: Card, path: Path, crops: np.ndarray | No
 
     Given (N, H, W, 3) calibration `crops`, the model is quantised to INT8.
     """
-    with _quiet():
+    with _quiet(), torch.no_grad():
         model = _trace(network, card.running.stride)
         if crops is None:
             images = np.stack([draw_scene(512, 384, seed, 256)[0] for seed in range(2)])
         else:
             from askew.models.quantise import quantise
 
-            model, images = quantise(model, crops), crops[:8]
+            model, images = quantise(model, crops), crops[:4]
     card = replace(card, precision="fp32" if crops is None else "int8")
     # The exporter notes each node's source file, which would publish the user's paths.
     graph = model.graph
@@ -80,7 +80,7 @@ def _trace(network: Network, stride: int) -> onnx.ModelProto:
     free = torch.export.Dim.DYNAMIC
     program = torch.onnx.export(
         network,
-        (torch.zeros(3, 5 * stride, 7 * stride, 3, dtype=torch.uint8),),
+        (torch.zeros(2, 5 * stride, 7 * stride, 3, dtype=torch.uint8),),
         input_names=["images"],
         output_names=["boxes", "scores"],
         dynamic_shapes=({0: free, 1: free, 2: free},),
@@ -108,12 +108,16 @@ def _survivors(bounds: Any, scores: Any, threshold: float) -> Any:
 
 def _check(data: bytes, network: Network, images: np.ndarray, precision: str, path: Path) -> None:
     """Run the file in stock ONNX Runtime, at a batch and size that it was not traced with."""
-    session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
-    exported = [session.run(None, {"images": pair}) for pair in np.split(images, len(images) // 2)]
-    with torch.inference_mode():
-        source = [[t[0].numpy() for t in network(torch.from_numpy(one[None]))] for one in images]
-    pairs = zip(source, (one for pair in exported for one in zip(*pair, strict=True)), strict=True)
-    rows = np.concatenate([_agreement(*ours, *theirs) for ours, theirs in pairs])
+    options = onnxruntime.SessionOptions()
+    options.enable_cpu_mem_arena = False  # which would hold on to an R-CNN's gigabytes
+    session = onnxruntime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
+
+    def compare(batch: np.ndarray) -> np.ndarray:
+        with torch.inference_mode():
+            source = [output.numpy() for output in network(torch.from_numpy(batch))]
+        return _agreement(*(a[0] for a in (*source, *session.run(None, {"images": batch}))))
+
+    rows = np.concatenate([compare(image[None]) for image in images])
     _, changes, overlaps = rows[np.argsort(-rows[:, 0])[:_CHECKED_CANDIDATES]].T
     # Rounding decides a few near ties between proposals the other way.
     closest = np.argsort(changes - overlaps)[: math.ceil(0.95 * len(changes))]

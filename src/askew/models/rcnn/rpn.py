@@ -31,22 +31,20 @@ class ProposalNetwork(nn.Module):
     @torch.no_grad()
     def forward(self, levels: Sequence[Tensor], count: int) -> tuple[Tensor, Tensor]:
         """Return (B, count, 5) proposals, best first, and which of them are not mere filling."""
-        best, anchors = [], []
+        found = []
         for level, stride in zip(levels, STRIDES, strict=True):
             rows = self.out(self.conv(level).relu_()).permute(0, 2, 3, 1).float()
             rows = rows.reshape(level.shape[0], -1, 7)
-            index = rows[..., 0].topk(torch.sym_min(count, rows.shape[1])).indices
-            best.append(_take(rows, index))
-            anchors.append(anchors_at(index, level.shape[3], stride, self.settings.anchor_scale))
-        rows, counts = torch.cat(best, 1), [part.shape[1] for part in best]
-        logits, boxes = rows[..., 0], decode_midpoints(rows[..., 1:], torch.cat(anchors, 1))
-        by_level = zip(bounds(boxes).split(counts, 1), logits.split(counts, 1), strict=True)
-        kept = torch.cat([survivors(*level, _NMS_IOU) for level in by_level], 1)
-        # Always `count` of them, since a runtime does better with shapes that are fixed.
-        best_logits, index = F.pad(torch.where(kept, logits, _GONE), (0, count), value=_GONE).topk(
-            count
-        )
-        return _take(F.pad(boxes, (0, 0, 0, count)), index), best_logits > _GONE
+            # A small level is filled up, since exporters and runtimes do better with fixed shapes.
+            logits, index = F.pad(rows[..., 0], (0, count), value=_GONE).topk(count)
+            index = torch.where(logits > _GONE, index, 0)
+            anchors = anchors_at(index, level.shape[3], stride, self.settings.anchor_scale)
+            found.append((logits, _take(rows, index), anchors))
+        logits, rows, anchors = (torch.cat(column, 1) for column in zip(*found, strict=True))
+        boxes = decode_midpoints(rows[..., 1:], anchors)
+        kept = survivors(bounds(boxes).view(-1, count, 4), logits.view(-1, count), _NMS_IOU)
+        logits, index = torch.where(kept.view_as(logits), logits, _GONE).topk(count)
+        return _take(boxes, index), logits > _GONE
 
     def losses(self, levels: Sequence[Tensor], targets: Targets) -> dict[str, Tensor]:
         """Run the network again at the sampled anchors only, which spares a dense backward pass."""
