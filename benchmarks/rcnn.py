@@ -2,7 +2,7 @@
 
     python benchmarks/rcnn.py DOTA_TRAIN PEERS_PYTHON SCRATCH
 
-All have ResNet-50, a pyramid of 256 channels and 2,000 proposals. They take turns on the same
+All have ResNet-50, a pyramid of 256 channels and 2,000 proposals. They run in turn on the same
 1024 px tiles. mmrotate is also given askew's weights, to show that both compute the same thing.
 The models in SCRATCH are reused; empty it after changing how they are exported.
 """
@@ -10,13 +10,13 @@ The models in SCRATCH are reused; empty it after changing how they are exported.
 import re
 import statistics
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from serving import SCORE, Contender, Work, serve
+from serving import SCORE, Work, ask, serve
 
 import askew
 from askew.card import INT8_FILE, ONNX_FILE, WEIGHTS_FILE, Card
@@ -66,7 +66,7 @@ def save_model(architecture: Architecture, classes: tuple[str, ...], folder: Pat
         classes=classes,
         mean=Network.mean,
         std=Network.std,
-        running=architecture.running,
+        running=replace(architecture.running, voting=False),
     )
     torch.manual_seed(0)
     network = build_network(architecture, card, pretrained=True).eval()
@@ -117,22 +117,20 @@ def own_works(model: Path) -> dict[str, Work]:
 
 def race(work: str, commands: dict[str, tuple[object, ...]]) -> dict[str, list[dict[str, Any]]]:
     """Print each one's median over the tiles, after a first tile that warms it up."""
-    contenders = {name: Contender(*command) for name, command in commands.items()}
-    answers = {name: [] for name in commands}
-    for tile in range(TILES + 1):
-        for name, contender in contenders.items():
-            answers[name].append(contender.ask(work, str(tile)))
-    seconds = {name: [a["seconds"] for a in answers[name][1:]] for name in commands}
+    tiles = [str(tile) for tile in range(TILES + 1)]
+    answers, seconds = {}, {}
+    for name, command in commands.items():
+        crowd = ["crowd"] if work == "step" and name.startswith("askew") else []
+        answers[name] = ask(command, work, tiles + crowd)
+        seconds[name] = sorted(answer["seconds"] for answer in answers[name][1 : len(tiles)])
+        print(name, seconds[name], file=sys.stderr)
     medians = {name: statistics.median(values) for name, values in seconds.items()}
     peer = min(value for name, value in medians.items() if not name.startswith("askew"))
     print(f"\n| {work} | Seconds | Range | Fastest peer's / this | Peak GB |\n{'|---' * 5}|")
-    for name, contender in contenders.items():
-        crowded = work == "step" and name.startswith("askew")
-        peak = (contender.ask(work, "crowd") if crowded else answers[name][-1])["gigabytes"]
-        spread = f"{min(seconds[name]):.2f} to {max(seconds[name]):.2f}"
-        median = medians[name]
+    for name, median in medians.items():
+        spread = f"{seconds[name][0]:.2f} to {seconds[name][-1]:.2f}"
+        peak = answers[name][-1]["gigabytes"]
         print(f"| {name} | {median:.2f} | {spread} | {peer / median:.2f} | {peak:.1f} |")
-        contender.close()
     return answers
 
 

@@ -1,4 +1,4 @@
-"""A contender in a process of its own, which times one piece of work whenever it is asked."""
+"""A contender in a process of its own, which times the work that it is asked for."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import resource
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -34,18 +34,8 @@ def serve(folder: Path, prepare: Callable[[], dict[str, Work]]) -> None:
             print(json.dumps(answer), file=answers, flush=True)
 
 
-class Contender:
-    def __init__(self, *command: object) -> None:
-        pipe, env = subprocess.PIPE, os.environ | _OFFLINE
-        self._process = subprocess.Popen(
-            list(map(str, command)), stdin=pipe, stdout=pipe, text=True, env=env
-        )
-
-    def ask(self, work: str, tile: str) -> dict[str, Any]:
-        print(work, tile, file=self._process.stdin, flush=True)
-        if not (line := self._process.stdout.readline()):
-            sys.exit(f"{self._process.args} stopped. Its error is above.")
-        return json.loads(line)
-
-    def close(self) -> None:
-        self._process.communicate()
+def ask(command: Sequence[object], work: str, tiles: Sequence[str]) -> list[dict[str, Any]]:
+    lines = "".join(f"{work} {tile}\n" for tile in tiles)
+    options = {"stdout": subprocess.PIPE, "text": True, "check": True, "env": os.environ | _OFFLINE}
+    done = subprocess.run(list(map(str, command)), input=lines, **options)
+    return [json.loads(line) for line in done.stdout.splitlines()]

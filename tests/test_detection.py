@@ -62,7 +62,7 @@ def test_windows_cover_the_scene_and_cores_partition_it():
         cores = [shapely.box(*tile.core) for tile in tiles]
         assert shapely.union_all(cores).equals(shapely.box(0, 0, width, height))
         assert sum(shapely.area(cores)) == width * height
-        for (x, y, w, h), core in tiles:
+        for (x, y, w, h), core, _ in tiles:
             assert max(w, h) <= window and x >= 0 and y >= 0 and x + w <= width and y + h <= height
             halo = (np.array([x, y, x + w, y + h]) - core) * (-1, -1, 1, 1)
             assert (halo[np.array(core) != (0, 0, width, height)] >= tiling.overlap / 2).all()
@@ -75,7 +75,11 @@ def test_a_piece_does_not_survive_beside_the_whole():
         Boxes([(1004.287, 388.707, 46.309, 30, 0.2)], [0.9]),
         Boxes([(1060 - 824, 400, 160, 30, 0.2)], [0.8]),
     ]
-    merged = merge([claim(*pair, 0.2) for pair in zip(views, tiles, strict=True)], tiles, 0.2)
+    merged = merge(
+        [claim(*pair, make_card().running) for pair in zip(views, tiles, strict=True)],
+        tiles,
+        make_card().running,
+    )
     assert merged.xywha == pytest.approx(np.array([(1060, 400, 160, 30, 0.2)]))
 
 
@@ -123,3 +127,40 @@ def test_a_folder_gives_each_scene_its_own_boxes_on_the_map(tmp_path):
 def test_bad_options_are_refused(options):
     with pytest.raises(AskewError):
         askew.detect(paint(50, 50, []), Blobs(), **options)
+
+
+class Fixed:
+    lanes = 1
+
+    def __init__(self, rows, **running):
+        self.card, self.rows = make_card(("a", "b"), nms_iou=0.1, **running), np.array(rows)
+
+    def __call__(self, windows, score):
+        rows = self.rows[self.rows[:, 5] >= score]
+        return [Boxes(rows[:, :5], rows[:, 5], rows[:, 6], self.card.classes)]
+
+
+def test_candidates_vote_on_a_box_and_a_close_neighbour_is_only_marked_down():
+    rows = [
+        (50, 50, 60, 12, 1.55, 0.9, 0),
+        (50, 54, 64, 12, 1.59, 0.3, 0),  # across the angle's wrap
+        (58, 50, 60, 12, 1.55, 0.8, 0),  # alongside
+        (50, 51, 60, 12, 1.55, 0.7, 1),  # another class
+        (150, 50, 21, 20, 0.1, 0.6, 0),
+        (150, 50, 19, 22, 0.2, 0.6, 0),  # its long side is the other one
+        (90, 90, 0, 0, 0, 0.5, 0),
+    ]
+    pixels = paint(200, 100, [rows[0][:5]])
+    found = askew.detect(pixels, Fixed(rows, voting=True), score=0.1).boxes
+    assert found.scores == pytest.approx([0.9, 0.7, 0.6, 0.5, 0.2])
+    expected = [
+        (50, 51, 61, 12, 1.56),
+        rows[3][:5],
+        (150, 50, 20, 21, 0.15),
+        rows[6][:5],
+        rows[2][:5],
+    ]
+    assert found.xywha == pytest.approx(Boxes(expected).xywha)
+    assert len(askew.detect(pixels, Fixed(rows, voting=True))) == 4
+    plain = askew.detect(pixels, Fixed(rows), score=0.1).boxes
+    assert len(plain) == 4 and plain.xywha[0] == pytest.approx(rows[0][:5])

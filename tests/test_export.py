@@ -5,7 +5,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from helpers import write
+from helpers import make_card, write
 from safetensors.numpy import save_file
 
 import askew
@@ -57,6 +57,15 @@ def test_an_export_that_differs_from_its_source_is_not_written(exported, tmp_pat
     with pytest.raises(AskewError, match="differs from its source"):
         export.export_onnx(network, card, tmp_path / "model.onnx")
     assert not any(tmp_path.iterdir())
+
+
+def test_a_network_that_cannot_be_exported_gets_one_clear_error(tmp_path):
+    class Branching(torch.nn.Module):
+        def forward(self, images):
+            return (images, images) if np.asarray(images).any() else (images, -images)
+
+    with pytest.raises(AskewError, match=r"not written.*model\.safetensors"):
+        export.export_onnx(Branching(), make_card(), tmp_path / "model.onnx")
 
 
 def test_every_runtime_finds_the_same_boxes(exported):

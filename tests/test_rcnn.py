@@ -138,7 +138,7 @@ def test_the_papers_phases_resume_to_the_unbroken_run(drawn, tmp_path, monkeypat
     ours, expected = (load_checkpoint(tmp_path / name)[1] for name in "ba")
     torch.testing.assert_close(ours, expected, rtol=0, atol=0)
     running = read_weights(tmp_path / "b" / WEIGHTS_FILE)[1].running
-    assert (running.window, running.overlap) == (128, 32)
+    assert (running.window, running.overlap, running.voting) == (128, 32, False)
 
 
 def test_an_idle_upright_head_teaches_the_other_parts_nothing(drawn):
@@ -178,19 +178,27 @@ def test_cuda_trains_and_finds_what_the_cpu_finds(drawn, tmp_path, no_export):
 
 
 @pytest.mark.parametrize(
-    "backbone", ["test_convnext", "test_efficientnet", "mobilenetv3_small_050"]
+    "backbone",
+    [
+        "test_convnext",
+        "test_efficientnet",
+        "mobilenetv3_small_050",
+        "test_vit",
+        "swin_tiny_patch4_window7_224",
+    ],
 )
 def test_other_timm_families_serve_as_backbones(backbone):
     network = tiny(backbone=backbone).eval()
     boxes, scores = network(torch.randint(255, (1, 96, 160, 3)).byte())
     assert boxes.shape == (1, 100, 5) and scores.shape == (1, 100, 3)
-    assert 0 < count(network.parts()["stem"]) < count(network.backbone) / 4
+    stem = count(network.parts()["stem"])
+    assert stem == 0 if backbone == "test_vit" else 0 < stem < count(network.backbone) / 4
 
 
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"backbone": "test_vit"}, "strides 4, 8, 16 and 32"),
+        ({"backbone": "mixer_s32_224"}, "no feature maps of it"),
         ({"heads": 8}, "no effect without fusion=attention"),
         ({"strategy": 2}, "no effect without fusion=head"),
         ({"pde": "off", "lambda_pde": 0.4}, "no effect without pde=true"),

@@ -34,6 +34,8 @@ class Running:
     nms_iou: float
     scales: tuple[float, ...] = (1.0,)
     """A scene is searched at each of these sizes, and the boxes are merged."""
+    voting: bool = False
+    """An object's candidates are averaged, and close neighbours are marked down, not dropped."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -36,7 +36,7 @@ def detect_scenes(
     on_progress: Callable[[float, str], None] = lambda scenes_done, name: None,
 ) -> Iterator[SceneBoxes]:
     """Yield each named scene's boxes. Windows are read while earlier ones are in the network."""
-    nms_iou = detector.card.running.nms_iou
+    running = detector.card.running
     lanes = threading.Semaphore(detector.lanes)
 
     def jobs() -> Iterator[_Job]:
@@ -52,7 +52,7 @@ def detect_scenes(
         batch = _padded(pixels, tiling)[None]
         with lanes:
             (candidates,) = detector(batch, score)
-        return job, claim(candidates, tile, nms_iou)
+        return job, claim(candidates, tile, running)
 
     finished, claimed = 0, []
     with closing(ahead(run, jobs(), detector.lanes + 1)) as results:
@@ -60,7 +60,8 @@ def detect_scenes(
             claimed.append(boxes)
             on_progress(finished + len(claimed) / len(job.tiles), job.name)
             if len(claimed) == len(job.tiles):
-                merged = merge(claimed, job.tiles, nms_iou)
+                merged = merge(claimed, job.tiles, running)
+                merged = merged[merged.scores >= np.float32(score)] if running.voting else merged
                 yield SceneBoxes(job.name, merged, job.scene.georeference)
                 finished, claimed = finished + 1, []
 

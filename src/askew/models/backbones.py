@@ -15,6 +15,15 @@ def is_resnet(name: str) -> bool:
     return timm.models.is_model_in_modules(name, ["resnet"])
 
 
+def any_size_options(name: str) -> dict[str, bool]:
+    """Return what lifts a transformer's fixed input size."""
+    if timm.models.is_model_in_modules(name, ["swin_transformer", "swin_transformer_v2"]):
+        return {"strict_img_size": False}
+    if timm.models.is_model_in_modules(name, ["vision_transformer", "deit", "eva"]):
+        return {"dynamic_img_size": True}
+    return {}
+
+
 def create_backbone(name: str, *, pretrained: bool, **options: Any) -> Any:
     """Build a timm model. Pretrained weights are downloaded once, then read from the cache."""
     if not timm.is_model(name):

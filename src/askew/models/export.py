@@ -14,7 +14,7 @@ import onnx
 import torch
 from onnxscript import opset18 as op
 
-from askew.card import METADATA_KEY, Card
+from askew.card import METADATA_KEY, WEIGHTS_FILE, Card
 from askew.geometry.overlap import iou
 from askew.models.network import Network
 from askew.models.survivors import survivors
@@ -38,7 +38,10 @@ def export_onnx(network: Network, card: Card, path: Path, crops: np.ndarray | No
     Given (N, H, W, 3) calibration `crops`, the model is quantised to INT8.
     """
     with _quiet(), torch.no_grad():
-        model = _trace(network, card.running.stride)
+        try:
+            model = _trace(network, card.running.stride)
+        except torch.onnx.OnnxExporterError as error:
+            raise _cannot_export(path, error) from error
         if crops is None:
             images = np.stack([draw_scene(512, 384, seed, 256)[0] for seed in range(2)])
         else:
@@ -62,6 +65,14 @@ def export_onnx(network: Network, card: Card, path: Path, crops: np.ndarray | No
     data = model.SerializeToString()
     _check(data, network, images, card.precision, path)
     write_bytes(path, data)
+
+
+def _cannot_export(path: Path, error: Exception) -> AskewError:
+    cause = str(error.__cause__ or error).strip().partition("\n")[0]
+    return AskewError(
+        f"{path}: not written, as this network cannot be exported for any size of image "
+        f"({cause}). Detect with its {WEIGHTS_FILE}, which needs the train extra."
+    )
 
 
 @contextmanager
@@ -115,7 +126,11 @@ def _check(data: bytes, network: Network, images: np.ndarray, precision: str, pa
     def compare(batch: np.ndarray) -> np.ndarray:
         with torch.inference_mode():
             source = [output.numpy() for output in network(torch.from_numpy(batch))]
-        return _agreement(*(a[0] for a in (*source, *session.run(None, {"images": batch}))))
+        try:
+            exported = session.run(None, {"images": batch})
+        except Exception as error:  # its exceptions share no base
+            raise _cannot_export(path, error) from error
+        return _agreement(*(output[0] for output in (*source, *exported)))
 
     rows = np.concatenate([compare(image[None]) for image in images])
     _, changes, overlaps = rows[np.argsort(-rows[:, 0])[:_CHECKED_CANDIDATES]].T

@@ -179,13 +179,18 @@ def _load(options: Options, recipe: Recipe) -> TrainingData:
 
 
 def _running(running: Running, recipe: Recipe) -> Running:
-    """A model that learns from fixed tiles is run on such tiles."""
+    """A model that learns from fixed tiles is run on such tiles, with plain NMS, as published."""
     tiles = recipe.cropping
     if not isinstance(tiles, Tiles):
         return running
     most = max(tiles.crop, running.max_window)
     return replace(
-        running, window=tiles.crop, max_window=most, overlap=tiles.overlap, scales=tiles.scales
+        running,
+        window=tiles.crop,
+        max_window=most,
+        overlap=tiles.overlap,
+        scales=tiles.scales,
+        voting=False,
     )
 
 

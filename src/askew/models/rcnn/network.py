@@ -131,6 +131,8 @@ ORIENTED_RCNN = Architecture(
     name="oriented-rcnn",
     build=OrientedRcnn,
     settings=RcnnSettings(),
-    running=Running(stride=32, window=_WINDOW, max_window=2048, overlap=200, nms_iou=0.1),
+    running=Running(
+        stride=32, window=_WINDOW, max_window=2048, overlap=200, nms_iou=0.1, voting=True
+    ),
 )
 BIF_RCNN = replace(ORIENTED_RCNN, name="bif-rcnn", settings=RcnnSettings(fusion="dfm", pde=True))

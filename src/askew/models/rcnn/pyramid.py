@@ -1,12 +1,13 @@
 """A timm backbone's four stages, and the feature pyramid on them."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from askew.models.backbones import create_backbone, is_resnet
+from askew.models.backbones import any_size_options, create_backbone, is_resnet
 from askew.models.quick import quicken
 from askew.support.errors import AskewError
 
@@ -15,28 +16,34 @@ _PROBE = (64, 96)
 
 
 class Backbone(nn.Module):
+    """Gives maps at strides 4 to 32. Where a model has none, as a ViT, its nearest is resized."""
+
     def __init__(self, name: str, *, pretrained: bool, frozen_norms: bool) -> None:
         super().__init__()
-        self.body: Any = create_backbone(name, pretrained=pretrained, features_only=True)
         self.frozen_norms = frozen_norms
-        self._channels_last = getattr(self.body, "output_fmt", None) == "NHWC"
-        last_at = {stride: i for i, stride in enumerate(self.body.feature_info.reduction())}
         try:
-            self._taken = [last_at[stride] for stride in _STRIDES]
-            with torch.enable_grad():
-                maps = self.eval()(torch.zeros(1, 3, *_PROBE))
-            fits = [m.shape[2:] for m in maps] == [
-                (_PROBE[0] // s, _PROBE[1] // s) for s in _STRIDES
-            ]
-        except (KeyError, AssertionError, RuntimeError):
-            fits = False
-        if not fits:
-            raise AskewError(
-                f"backbone={name}: does not give maps at strides 4, 8, 16 and 32 for any size of "
-                "image. Choose one that does, such as a ResNet, ConvNeXt, RegNet or MobileNet."
+            self.body: Any = create_backbone(
+                name, pretrained=pretrained, features_only=True, **any_size_options(name)
             )
-        self.channels = [level.shape[1] for level in maps]
-        self._stem = _layers_behind(maps[0], self.body)
+            with torch.enable_grad():
+                maps = self.eval()._maps(torch.zeros(1, 3, *_PROBE))
+        except (AssertionError, RuntimeError) as error:
+            raise AskewError(
+                f"backbone={name}: timm gives no feature maps of it for any size of image "
+                f"({error}). Choose another, such as a ResNet, ConvNeXt, Swin or ViT."
+            ) from None
+        strides = self.body.feature_info.reduction()
+        self._taken = [
+            min(reversed(range(len(maps))), key=lambda i: abs(math.log(strides[i] / stride)))
+            for stride in _STRIDES
+        ]
+        self._fits = [
+            tuple(side * stride for side in maps[i].shape[2:]) == _PROBE
+            for i, stride in zip(self._taken, _STRIDES, strict=True)
+        ]
+        self.channels = [maps[i].shape[1] for i in self._taken]
+        first = self._taken[0]
+        self._stem = _layers_behind(maps[first], self.body) if strides[first] <= 4 else []
         quicken(self.body, is_resnet=is_resnet(name))
         self.train()
 
@@ -52,10 +59,15 @@ class Backbone(nn.Module):
         return self
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        maps = self.body(images)
+        maps, (height, width) = self._maps(images), images.shape[2:]
         return [
-            maps[i].permute(0, 3, 1, 2) if self._channels_last else maps[i] for i in self._taken
+            maps[i] if fits else F.interpolate(maps[i], (height // s, width // s), mode="bilinear")
+            for i, fits, s in zip(self._taken, self._fits, _STRIDES, strict=True)
         ]
+
+    def _maps(self, images: Tensor) -> list[Tensor]:
+        channels_last = getattr(self.body, "output_fmt", None) == "NHWC"
+        return [m.permute(0, 3, 1, 2) if channels_last else m for m in self.body(images)]
 
 
 def _layers_behind(output: Tensor, body: nn.Module) -> list[nn.Module]:
