@@ -167,6 +167,8 @@ def main(data: Path, python: Path, scratch: Path) -> None:
     }
     answers = race("detect", peers | models)
     print(f"\n{agreement(answers['mmrotate'], answers['askew oriented-rcnn, float'])}")
+    # On a CPU, oriented-det takes over a minute for a step.
+    peers = {name: run for name, run in peers.items() if name.startswith("mmrotate")}
     race("step", peers | {"askew bif-rcnn": (*own, fused / WEIGHTS_FILE)})
 
 

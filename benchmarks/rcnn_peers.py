@@ -52,22 +52,15 @@ def mmrotate(folder: Path) -> dict[str, Work]:
 def oriented_det(folder: Path) -> dict[str, Work]:
     from oriented_det.models import OrientedRCNN
 
-    # The settings of its own DOTA configuration, but for the one marked.
+    # The settings of its own DOTA configuration.
     model = OrientedRCNN(
         15,
-        trainable_layers=3,
         returned_layers=[1, 2, 3, 4],
         anchor_scales=[8],
         anchor_ratios=[0.5, 1.0, 2.0],
         rpn_post_nms_top_n=2000,
         rpn_nms_threshold=0.8,
-        rpn_positive_iou_threshold=0.7,
-        rpn_negative_iou_threshold=0.3,
-        roi_positive_iou_threshold=0.5,
-        roi_negative_iou_threshold=0.5,
         target_stds=(0.1, 0.1, 0.2, 0.2, 0.1),
-        use_hbb_for_matching=True,
-        roi_use_hbb_for_matching=True,  # its own rotated IoU takes minutes a step on a CPU
         final_nms_iou_threshold=0.1,
         inference_pre_nms_score_threshold=SCORE,
         roi_inference_top_class_only=True,
@@ -83,14 +76,12 @@ def oriented_det(folder: Path) -> dict[str, Work]:
     def detect(tile: Any) -> None:
         model.eval()(image(tile))
 
-    def loss(tile: Any) -> torch.Tensor:
-        target = {"rboxes": torch.tensor(tile["boxes"]), "labels": torch.tensor(tile["labels"]) + 1}
-        return sum(v for k, v in model(image(tile), [target]).items() if k.startswith("loss"))
-
-    return works(model, detect, loss)
+    return works(model, detect)
 
 
-def works(model: Any, detect: Work, loss: Callable[[Any], torch.Tensor]) -> dict[str, Work]:
+def works(
+    model: Any, detect: Work, loss: Callable[[Any], torch.Tensor] | None = None
+) -> dict[str, Work]:
     if "channels-last" in sys.argv:
         model.to(memory_format=torch.channels_last)
     weights = [weight for weight in model.parameters() if weight.requires_grad]
@@ -103,7 +94,7 @@ def works(model: Any, detect: Work, loss: Callable[[Any], torch.Tensor]) -> dict
         optimiser.step()
         optimiser.zero_grad()
 
-    return {"detect": detect, "step": step}
+    return {"detect": detect, "step": step} if loss else {"detect": detect}
 
 
 if __name__ == "__main__":
