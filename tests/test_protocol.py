@@ -9,12 +9,13 @@ import cv2
 import numpy as np
 import pytest
 import shapely
-from helpers import polygon, random_boxes, write
+from helpers import make_card, polygon, random_boxes, write
 from PIL import Image
 from test_detection import Blobs, paint
 
 import askew
 from askew import AskewError, Boxes, Labels
+from askew.detection.windows import Tiling
 from askew.labels import dota
 from askew.labels.datasets import read_splits
 from askew.models.rcnn.network import BIF_RCNN, ORIENTED_RCNN
@@ -146,6 +147,11 @@ def test_several_scales_give_each_object_once_in_the_scenes_pixels(scales):
     found = askew.detect((paint(600, 330, OBJECTS) > 0) * np.uint8(255), detector).boxes
     assert len(found) == 3 and askew.iou(OBJECTS, found).max(axis=1).min() > 0.75
     assert len(detector.shapes) >= len(scales)
+
+
+def test_the_multi_scale_overlap_is_kept_unless_the_window_shrinks():
+    running = make_card(overlap=500).running
+    assert [Tiling.for_model(running, window).overlap for window in (None, 384)] == [500, 128]
 
 
 def test_the_zip_is_flat_task_1_files_and_can_be_scored(drawn, tmp_path):

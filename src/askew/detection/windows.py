@@ -35,7 +35,10 @@ class Tiling:
         least, most = 2 * running.stride, running.max_window
         require(least <= window <= most, f"window={window}: this model takes {least} to {most} px.")
         window -= window % running.stride
-        overlap = min(running.overlap, window // 3) if overlap is None else overlap
+        if overlap is None:
+            overlap = (
+                running.overlap if window >= running.window else min(running.overlap, window // 3)
+            )
         most = window * 3 // 4
         require(0 <= overlap <= most, f"overlap={overlap}: give 0 to {most} px for this window.")
         return cls(window=window, overlap=overlap, stride=running.stride, scales=running.scales)

@@ -6,10 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from askew.models.winograd import convolve
-from askew.support.winograd import NARROWEST
 
-_FEWEST_PIXELS, _SMALLEST_MAP = 1024, 12_000
-"""Below these many pixels in a batch, or values in one map, the direct sum is the quicker."""
+_NARROWEST, _FEWEST_PIXELS, _SMALLEST_MAP = 64, 1024, 12_000
+"""With fewer channels, pixels in a batch, or values in a map, the direct sum is the quicker."""
 
 
 def quicken(network: nn.Module, *, is_resnet: bool = False) -> None:
@@ -65,7 +64,7 @@ class _Conv(nn.Conv2d):
         form = (self.kernel_size, self.padding, self.dilation, self.groups, x.dtype)
         return (
             form == ((3, 3), (1, 1), (1, 1), 1, torch.float32)
-            and min(self.in_channels, self.out_channels) >= NARROWEST
+            and min(self.in_channels, self.out_channels) >= _NARROWEST
             and x[:, 0].numel() >= _FEWEST_PIXELS
             and x[0].numel() >= _SMALLEST_MAP
         )

@@ -7,8 +7,6 @@ For a flattened 6 x 6 patch `d` and 3 x 3 filter `g`, the 4 x 4 outputs are
 import numpy as np
 
 TILE, SPAN = 4, 6
-NARROWEST = 64
-"""With fewer channels, moving the data costs more than the multiplications saved."""
 _POINTS = (0, 1, -1, 2, -0.5)
 """Where the polynomials are evaluated, besides infinity."""
 
