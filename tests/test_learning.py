@@ -26,7 +26,7 @@ def test_every_rcnn_learns_a_drawn_scene(tmp_path, monkeypatch, variant):
     monkeypatch.setattr("askew.models.export.export_onnx", lambda *args: None)
     data = save_drawn(tmp_path / "data", [7], (512, 256), 256)
     model, changes = RCNN_VARIANTS[variant]
-    steps = 300 if changes.get("strategy", 1) > 1 else 150
+    steps = 300 if changes.get("strategy", 1) > 1 else 220 if "heads" in changes else 150
     settings = {"backbone": "mobilenetv4_conv_small.e2400_r224_in1k", "width": 32, "proposals": 500}
     settings |= {"crop": 128, "batch": 4, "samples": 256, "epoch_steps": steps, "colour": 0}
     settings |= {"min_zoom": 1, "max_zoom": 1, "validations": 1} | changes

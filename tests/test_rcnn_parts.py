@@ -215,6 +215,7 @@ def test_dual_level_fusion_gates_by_the_area_ratio():
 def test_attention_fusion_matches_pytorchs_multi_head_attention():
     settings = RcnnSettings(width=16, fusion="attention", head_weights=True, angle_encoding=True)
     fusion, reference = AttentionFusion(settings), torch.nn.MultiheadAttention(16, 4)
+    fusion.project.reset_parameters()
     fusion.head_logits.data = torch.tensor([0.1, 0.2, 0.3, 0.4]).log()
     reference.in_proj_weight.data = torch.cat([fusion.query.weight, fusion.key_value.weight])
     reference.in_proj_bias.data = torch.cat([fusion.query.bias, fusion.key_value.bias])

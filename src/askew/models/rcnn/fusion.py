@@ -38,6 +38,9 @@ class AttentionFusion(nn.Module):
         self.key_value = nn.Linear(width, 2 * width)
         self.head_logits = nn.Parameter(torch.zeros(self.heads)) if settings.head_weights else None
         self.project = nn.Linear(width, width)
+        # It starts as the baseline. A random projection only adds noise, which slows learning.
+        nn.init.zeros_(self.project.weight)
+        nn.init.zeros_(self.project.bias)
 
     def forward(self, rotated: Tensor, upright: Tensor, regions: Tensor) -> Tensor:
         queries, context = (bins.permute(0, 2, 3, 1).flatten(1, 2) for bins in (rotated, upright))
