@@ -24,6 +24,7 @@ from askew.labels.datasets import read_splits
 from askew.models.network import Architecture, Network, Targets
 from askew.models.rcnn.network import BIF_RCNN, ORIENTED_RCNN
 from askew.models.weights import build_network, load_network, save_weights
+from askew.training.crops import Draw
 from askew.training.hardware import start_accelerator
 from askew.training.learner import Learner
 from askew.training.presets import configure
@@ -49,7 +50,7 @@ def save_tiles(data: Path, folder: Path) -> tuple[str, ...]:
     sampler = TileSampler(dataset, Tiles())
     sampler.tiles = [tile for tile in sampler.tiles if tile.window[2:] == (1024, 1024)]
     for step in range(TILES + 1):
-        (pixels,), targets = sampler.draw(1, seed=0, step=step, rank=0, ranks=1)
+        (pixels,), targets = sampler.draw(1, Draw(step=step))
         np.savez(folder / f"{step}.npz", pixels=pixels, boxes=targets.boxes, labels=targets.labels)
     boxes = np.random.default_rng(0).uniform(
         (20, 20, 18, 8, -1.5), (1004, 1004, 40, 16, 1.5), (2000, 5)

@@ -15,7 +15,8 @@ import numpy as np
 
 SCORE = 0.25
 Work = Callable[[Any], np.ndarray | None]
-_OFFLINE = {"CI": "true", "ORT_DISABLE_TELEMETRY": "1", "NO_ALBUMENTATIONS_UPDATE": "1"}
+OFFLINE = {"CI": "true", "ORT_DISABLE_TELEMETRY": "1", "NO_ALBUMENTATIONS_UPDATE": "1"}
+OFFLINE |= {"YOLO_OFFLINE": "1", "YOLO_AUTOINSTALL": "false", "YOLO_VERBOSE": "false"}
 
 
 def serve(folder: Path, prepare: Callable[[], dict[str, Work]]) -> None:
@@ -36,6 +37,17 @@ def serve(folder: Path, prepare: Callable[[], dict[str, Work]]) -> None:
 
 def ask(command: Sequence[object], work: str, tiles: Sequence[str]) -> list[dict[str, Any]]:
     lines = "".join(f"{work} {tile}\n" for tile in tiles)
-    options = {"stdout": subprocess.PIPE, "text": True, "check": True, "env": os.environ | _OFFLINE}
+    options = {"stdout": subprocess.PIPE, "text": True, "check": True, "env": os.environ | OFFLINE}
     done = subprocess.run(list(map(str, command)), input=lines, **options)
     return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+def in_call_order(network: Any, images: Any) -> list[Any]:
+    """List the layers with weights as `images` pass them, which pairs two makers' networks."""
+    layers = [layer for layer in network.modules() if hasattr(layer, "weight")]
+    called: list[Any] = []
+    hooks = [layer.register_forward_hook(lambda own, *_: called.append(own)) for layer in layers]
+    network(images)
+    for hook in hooks:
+        hook.remove()
+    return called

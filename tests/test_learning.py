@@ -31,9 +31,7 @@ def test_every_rcnn_learns_a_drawn_scene(tmp_path, monkeypatch, variant):
     settings |= {"crop": 128, "batch": 4, "samples": 256, "epoch_steps": steps, "colour": 0}
     settings |= {"min_zoom": 1, "max_zoom": 1, "validations": 1} | changes
     run = askew.train(data, tmp_path / "run", model=model, epochs=1, val="none", settings=settings)
-    score = askew.evaluate(data, askew.detect(data, run, score=0.02)).map
-    print(variant, score)
-    assert score > 0.75
+    assert askew.evaluate(data, askew.detect(data, run, score=0.02)).map > 0.75
 
 
 _CROWDED_STEP = """

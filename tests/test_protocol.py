@@ -23,6 +23,7 @@ from askew.models.weights import architecture_named
 from askew.scenes.array import ArrayScene
 from askew.scenes.scaled import ScaledScene
 from askew.scenes.scene import Window, whole
+from askew.training.crops import Draw
 from askew.training.data import load_all_splits
 from askew.training.presets import configure
 from askew.training.recipes import Tiles
@@ -101,21 +102,22 @@ def test_an_epoch_shows_each_tile_once_with_boxes_on_their_pixels(tmp_path):
     dataset = labelled(tmp_path, (paint(600, 330, OBJECTS) > 0) * np.uint8(255), OBJECTS)
     sampler = TileSampler(dataset, Tiles(crop=256, overlap=100, scales=(0.5, 1, 1.5)))
     assert {tile.scale for tile in sampler.tiles} == {0.5, 1, 1.5}
-    seen, cut = [], sampler._cut
-    sampler._cut = lambda tile, *flips: seen.append((id(tile), flips)) or cut(tile, *flips)
+    seen, read, flips = [], sampler._read, set()
+    sampler._read = lambda tile: seen.append(tile) or read(tile)
     steps = sampler.epoch_steps(2)
     for step, rank in np.ndindex(3 * steps, 2):
-        (pixels,), targets = sampler.draw(1, seed=0, step=step, rank=rank, ranks=2)
-        assert len(targets.boxes)
+        (pixels,), targets = sampler.draw(1, Draw(0, step, rank, 2))
+        unflipped = read(seen[-1])[1].xywha[0, :2]
+        flips.add(tuple(np.isclose(targets.boxes[0, :2], unflipped)))
         for box in targets.boxes.numpy():
             inner, outer = (
                 paint(256, 256, [np.add(box, (0, 0, d, d, 0))])[..., 0] > 0 for d in (-4, 8)
             )
             white = pixels[..., 0].numpy() > 200
             assert white[inner].all() and white[outer].sum() < 1.1 * box[2] * box[3]
-    first, second = ([tile for tile, _ in seen[i * 2 * steps :][: 2 * steps]] for i in (0, 1))
+    first, second = ([id(tile) for tile in seen[i * 2 * steps :][: 2 * steps]] for i in (0, 1))
     assert set(first) == set(second) == set(map(id, sampler.tiles)) and first != second
-    assert len({flips for _, flips in seen}) == 4
+    assert len(flips) == 4
 
 
 def test_train_and_val_are_joined_once(drawn, tmp_path):

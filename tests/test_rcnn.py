@@ -23,7 +23,7 @@ from askew.models.weights import load_network, read_weights
 from askew.scenes.drawn import draw_scene
 from askew.training import loop
 from askew.training.checkpoint import load_checkpoint
-from askew.training.crops import CropSampler
+from askew.training.crops import CropSampler, Draw
 from askew.training.recipes import Cropping
 
 QUICK = TINY_RCNN | {"crop": 128, "batch": 2, "epoch_steps": 8}
@@ -143,7 +143,7 @@ def test_the_papers_phases_resume_to_the_unbroken_run(drawn, tmp_path, monkeypat
 
 def test_an_idle_upright_head_teaches_the_other_parts_nothing(drawn):
     network = tiny(6, fusion="head", pde=False)
-    batch = CropSampler(read_splits(drawn)["train"], Cropping(crop=128)).batch(2, [0])
+    batch = CropSampler(read_splits(drawn)["train"], Cropping(crop=128)).draw(2, Draw(0))
     assert all(network.losses(*batch)[f"{p}_class"] > 0 for p in ("head", "upright_head", "mixing"))
     network.upright_head.eval(), network.mixing.eval()
     losses = network.losses(*batch)

@@ -10,6 +10,7 @@ from helpers import polygon, random_boxes, shapely_iou
 from torch.nn import functional as F
 
 import askew
+from askew.models.frames import envelopes
 from askew.models.network import Targets
 from askew.models.rcnn import coders, rpn, sampling
 from askew.models.rcnn.anchors import BACKGROUND, STRIDES, UNUSED, anchors_at, assign_anchors
@@ -209,7 +210,7 @@ def test_dual_level_fusion_gates_by_the_area_ratio():
     filtered = F.conv2d(upright, fusion.filter.weight, fusion.filter.bias, padding=1).relu()
     expected = rotated + gate * filtered
     torch.testing.assert_close(fusion(rotated, upright, EXAMPLE), expected, atol=1e-4, rtol=0)
-    assert coders.envelopes(EXAMPLE)[0].tolist() == pytest.approx([200, 150, 84.64, 106.6, 0], 1e-4)
+    assert envelopes(EXAMPLE)[0].tolist() == pytest.approx([200, 150, 84.64, 106.6, 0], 1e-4)
 
 
 def test_attention_fusion_matches_pytorchs_multi_head_attention():

@@ -5,7 +5,6 @@ attention, so it takes a window of any size.
 """
 
 import math
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -102,17 +101,8 @@ class AskewNet(Network):
     def output_layers(self) -> list[nn.Module]:
         return [head.get_submodule("out") for head in self.heads]
 
-    def start_from(self, state: Mapping[str, Tensor], classes: Sequence[int | None]) -> None:
-        """Keep the heads' box outputs, and the class outputs of the classes known by name."""
-        state, size = dict(state), coding.CODE_SIZE
-        rows = [(i, i) for i in range(size)]
-        rows += [(size + new, size + old) for new, old in enumerate(classes) if old is not None]
-        for key, own in self.state_dict().items():
-            if ".out." in key and state[key].shape[1:] == own.shape[1:]:
-                for new, old in rows:
-                    own[new] = state[key][old]
-                del state[key]
-        super().start_from(state, classes)
+    def class_layers(self) -> dict[nn.Module, int]:
+        return dict.fromkeys(self.output_layers(), coding.CODE_SIZE)
 
     def _outputs(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return (B, N, 8) codes, (B, N, classes) logits and the (N, 3) cells, in float32."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from askew.models.overlap import rotate
+from askew.models.frames import rotate
 
 CODE_SIZE = 8
 STRIDES = (8, 16, 32)

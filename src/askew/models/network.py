@@ -47,11 +47,26 @@ class Network(nn.Module, ABC):
         """List the layers whose rows are outputs rather than features. Muon leaves them out."""
         return []
 
+    def class_layers(self) -> dict[nn.Module, int]:
+        """Give, for each layer whose weights have a row for each class, the first such row."""
+        return {}
+
+    @torch.no_grad()
     def start_from(self, state: Mapping[str, Tensor], classes: Sequence[int | None]) -> None:
         """Take over every tensor that fits. `classes` gives each of ours its index in `state`."""
-        own = self.state_dict()
-        fitting = {k: v for k, v in state.items() if k in own and v.shape == own[k].shape}
-        self.load_state_dict(fitting, strict=False)
+        firsts = {w: row for layer, row in self.class_layers().items() for w in layer.parameters()}
+        for key, own in self.state_dict(keep_vars=True).items():
+            theirs = state.get(key)
+            if theirs is None or theirs.shape[1:] != own.shape[1:]:
+                continue
+            if (first := firsts.get(own)) is not None:
+                ours = (None if old is None else first + old for old in classes)
+                rows = [*range(first), *ours, *range(first + len(classes) - len(own), 0)]
+                for new, old in enumerate(rows):
+                    if old is not None:
+                        own[new] = theirs[old]
+            elif theirs.shape == own.shape:
+                own.copy_(theirs)
 
     def normalise(self, images: Tensor) -> Tensor:
         """Return (B, 3, H, W) floats, in channels-last memory."""
@@ -71,3 +86,5 @@ class Architecture:
     settings: Any
     """A frozen dataclass of defaults, whose fields `--set` reaches."""
     running: Running
+    imagenet: bool = True
+    """Whether there are ImageNet weights to start from."""

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from askew.models.frames import rotate
+
 _TINY = 1e-6
 
 
@@ -33,11 +35,6 @@ def paired_iou(a: Tensor, b: Tensor) -> Tensor:
     shared = ((xs[1:] - xs[:-1]) * (ys[1:] + ys[:-1])).sum((0, -1)).abs() / 2
     union = (aw * ah + bw * bh)[..., 0] - shared
     return (shared / union.clamp(min=_TINY**2)).clamp(max=1)
-
-
-def rotate(x: Tensor, y: Tensor, angle: Tensor) -> tuple[Tensor, Tensor]:
-    cos, sin = angle.cos(), angle.sin()
-    return x * cos - y * sin, x * sin + y * cos
 
 
 def _crossings(start: Tensor, step: Tensor, half: Tensor) -> tuple[Tensor, Tensor]:

@@ -48,12 +48,12 @@ class _Conv(nn.Conv2d):
                 weight * scale[:, None, None, None],
                 norm.bias - norm.running_mean * scale,
             )
-        if not self._is_heavy(x):
+        if not self._is_heavy(x) or not (norm or self.stride == (1, 1)):
             return self._conv_forward(x, weight, bias)
         if self.stride == (1, 1):
             return convolve(x, weight, bias)
         if torch.is_grad_enabled() and weight.requires_grad:
-            # oneDNN takes twice as long over these weights' gradient in channels-last memory.
+            # In a ResNet, these weights' gradient takes twice as long in channels-last memory.
             x, weight = x.contiguous(), weight.contiguous()
         return self._conv_forward(x, weight, bias).contiguous(memory_format=torch.channels_last)
 

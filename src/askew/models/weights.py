@@ -12,11 +12,12 @@ from askew.card import METADATA_KEY, Card
 from askew.models.askew_net import ASKEW_N
 from askew.models.network import Architecture, Network
 from askew.models.rcnn.network import BIF_RCNN, ORIENTED_RCNN
+from askew.models.yolo.network import YOLOS
 from askew.support.errors import AskewError
 from askew.support.files import write_bytes
 from askew.support.settings import from_plain
 
-ARCHITECTURES = (ASKEW_N, ORIENTED_RCNN, BIF_RCNN)
+ARCHITECTURES = (ASKEW_N, ORIENTED_RCNN, BIF_RCNN, *YOLOS)
 
 
 def architecture_named(name: str) -> Architecture:

@@ -71,3 +71,12 @@ def recolour(pixels: np.ndarray, rng: np.random.Generator, strength: float) -> n
     if rng.random() < 0.1 * strength:
         pixels = cv2.GaussianBlur(pixels, (5, 5), rng.uniform(0.5, 1.2))
     return pixels
+
+
+def shift_hsv(pixels: np.ndarray, changes: np.ndarray) -> np.ndarray:
+    """Turn the hue by a share of its circle, and change saturation and value by shares of them."""
+    levels = np.arange(256)
+    hue = np.round(levels + 180 * changes[0]) % 180  # OpenCV counts in steps of two degrees
+    table = np.column_stack([hue, np.outer(levels, 1 + changes[1:]).round().clip(0, 255)])
+    hsv = cv2.LUT(cv2.cvtColor(pixels, cv2.COLOR_RGB2HSV), table.astype(np.uint8)[None])
+    return cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB)

@@ -36,14 +36,35 @@ class Crop(NamedTuple):
     ignored: np.ndarray
 
 
+class Draw(NamedTuple):
+    """Which batch is wanted."""
+
+    seed: int = 0
+    step: int = 0
+    rank: int = 0
+    ranks: int = 1
+    done: float = 0.0
+    """The share of the run that has passed."""
+
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng((self.seed, self.rank, self.step))
+
+
 class Sampler(Protocol):
     def epoch_steps(self, crops_a_step: int) -> int: ...
 
-    def draw(
-        self, size: int, *, seed: int, step: int, rank: int, ranks: int
-    ) -> tuple[Tensor, Targets]:
+    def draw(self, size: int, which: Draw) -> tuple[Tensor, Targets]:
         """Return a batch that depends on the arguments alone, which makes resuming exact."""
         ...
+
+
+def cut(scene: Scene, boxes: Boxes, view: View) -> Crop:
+    reach = view.size / view.zoom + boxes.xywha[:, 2]
+    near = np.hypot(*(boxes.xywha[:, :2] - view.centre).T) < reach
+    moved, seen = view.boxes(boxes.xywha[near], scene)
+    centred = (np.abs(moved[:, :2] - view.size / 2) < view.size / 2).all(axis=1)
+    kept = (seen >= _IGNORED) | centred
+    return Crop(view.pixels(scene), moved[kept], boxes.labels[near][kept], seen[kept] < _TAUGHT)
 
 
 def collate(crops: Sequence[Crop]) -> tuple[Tensor, Targets]:
@@ -105,13 +126,8 @@ class CropSampler:
     def epoch_steps(self, crops_a_step: int) -> int:
         return max(50, math.ceil(self._pixels / (crops_a_step * self._cropping.crop**2)))
 
-    def draw(
-        self, size: int, *, seed: int, step: int, rank: int, ranks: int
-    ) -> tuple[Tensor, Targets]:
-        return self.batch(size, (seed, rank, step))
-
-    def batch(self, size: int, key: Sequence[int]) -> tuple[Tensor, Targets]:
-        rng = np.random.default_rng(key)
+    def draw(self, size: int, which: Draw) -> tuple[Tensor, Targets]:
+        rng = which.rng()
         return collate([self._crop(rng) for _ in range(size)])
 
     def _crop(self, rng: np.random.Generator) -> Crop:
@@ -122,14 +138,8 @@ class CropSampler:
             index, label = rng.choice(self._pairs, p=self._by_pair)
             anchor = rng.choice(self._boxes[index].xywha[self._boxes[index].labels == label])
         scene, boxes = self._cache.open(self._images[index]), self._boxes[index]
-        view = self._view(rng, scene, anchor)
-        reach = view.size / view.zoom + boxes.xywha[:, 2]
-        near = np.hypot(*(boxes.xywha[:, :2] - view.centre).T) < reach
-        moved, seen = view.boxes(boxes.xywha[near], scene)
-        centred = (np.abs(moved[:, :2] - view.size / 2) < view.size / 2).all(axis=1)
-        kept = (seen >= _IGNORED) | centred
-        pixels = recolour(view.pixels(scene), rng, self._cropping.colour)
-        return Crop(pixels, moved[kept], boxes.labels[near][kept], seen[kept] < _TAUGHT)
+        crop = cut(scene, boxes, self._view(rng, scene, anchor))
+        return crop._replace(pixels=recolour(crop.pixels, rng, self._cropping.colour))
 
     def _view(self, rng: np.random.Generator, scene: Scene, anchor: np.ndarray | None) -> View:
         cropping, extent = self._cropping, np.array([scene.width, scene.height])
@@ -169,4 +179,4 @@ def usable_boxes(dataset: Dataset) -> list[Boxes]:
 def calibration_crops(dataset: Dataset, count: int) -> np.ndarray:
     """Return (count, H, W, 3) uint8 crops, in their true colours, to set INT8 ranges on."""
     cropping = Cropping(crop=512, colour=0, upright=1, min_zoom=1, max_zoom=1)
-    return CropSampler(dataset, cropping).batch(count, [0])[0].numpy()
+    return CropSampler(dataset, cropping).draw(count, Draw())[0].numpy()

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from askew.models.network import Network, Targets
 from askew.support.errors import AskewError
-from askew.training.optimisers import build_optimisers, update_average
+from askew.training.optimisers import build_optimisers, follow_schedule, update_average
 from askew.training.recipes import Recipe
 
 
@@ -52,23 +52,20 @@ class Learner:
         self._objective = self._accelerator.prepare_model(_Objective(self.network))
 
     def step(self, images: Tensor, targets: Targets, done: float) -> dict[str, float]:
-        """Learn from a batch, a share `done` into the run. Return its losses and the rate."""
+        """Learn from a step's crops, a share `done` into the run. Return losses and the rate."""
         index, within = self._recipe.phase_at(done)
         if index != self._phase:
             self._enter(index)
-        rate = self._recipe.phases[index].rate(within, self.steps - self._entered)
-        device, scaler = self._accelerator.device, self._accelerator.scaler
-        losses = self._objective(images.to(device), Targets(*(t.to(device) for t in targets)))
-        total = torch.stack(list(losses.values())).sum()
-        if not total.isfinite():
-            raise AskewError(
-                f"The loss is not finite at step {self.steps + 1}. The last checkpoint is "
-                "intact. Start a new run with a lower rate, as --set lr=0.0005."
-            )
-        self._accelerator.backward(total)
+        phase, steps = self._recipe.phases[index], self.steps - self._entered
+        scaler, batches = self._accelerator.scaler, images.split(self._recipe.batch)
+        report: dict[str, float] = defaultdict(float)
+        for number, batch in enumerate(batches):
+            image = targets.image - number * self._recipe.batch
+            own = Targets(*(c[(image >= 0) & (image < len(batch))] for c in (image, *targets[1:])))
+            for name, value in self._backward(batch, own, 1 / len(batches)).items():
+                report[name] += value / len(batches)
         for optimiser in self._optimisers:
-            for group in optimiser.param_groups:
-                group["lr"] = rate * group["lr_scale"]
+            follow_schedule(optimiser, phase, within, steps)
             if scaler:
                 scaler.unscale_(optimiser)
         nn.utils.clip_grad_norm_(self._trainable, self._recipe.clip, foreach=True)
@@ -77,9 +74,21 @@ class Learner:
             optimiser.zero_grad()
         if scaler:
             scaler.update()
-        update_average(self.average, self.network, self._recipe.averaging, self.steps)
+        update_average(self.average, self.network, self._recipe.decay(self.steps))
         self.steps += 1
-        return {"loss": total.item(), **{k: v.item() for k, v in losses.items()}, "lr": rate}
+        return {**report, "lr": phase.rate(within, steps)}
+
+    def _backward(self, images: Tensor, targets: Targets, share: float) -> dict[str, float]:
+        device = self._accelerator.device
+        losses = self._objective(images.to(device), Targets(*(t.to(device) for t in targets)))
+        total = torch.stack(list(losses.values())).sum()
+        if not total.isfinite():
+            raise AskewError(
+                f"The loss is not finite at step {self.steps + 1}. The last checkpoint is "
+                "intact. Start a new run with a lower rate, as --set lr=0.0005."
+            )
+        self._accelerator.backward(total * (share * self._recipe.loss_scale))
+        return {"loss": total.item(), **{name: loss.item() for name, loss in losses.items()}}
 
     def state(self) -> dict[str, Tensor]:
         """Return everything that the next step depends on, under `section/name` keys."""

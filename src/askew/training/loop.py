@@ -5,7 +5,6 @@ import math
 import time
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,13 +17,14 @@ from askew.detection.results import Detections
 from askew.detection.windows import Tiling
 from askew.evaluation.scoring import Evaluation, score
 from askew.labels.types import Dataset
+from askew.models.network import Targets
 from askew.models.runtime import TorchDetector
 from askew.models.weights import save_weights
 from askew.scenes.sources import image_size, open_scenes
 from askew.support.progress import bar, say
 from askew.support.threads import ahead, cores
 from askew.training.checkpoint import RunState, save_checkpoint
-from askew.training.crops import Sampler
+from askew.training.crops import Draw, Sampler
 from askew.training.learner import Learner
 
 _CHECKPOINT_SECONDS = 60
@@ -46,8 +46,8 @@ class Loop:
 
     def __post_init__(self) -> None:
         recipe = self.state.recipe
-        self._step_pixels = recipe.batch * recipe.cropping.crop**2
-        crops = recipe.batch * self.accelerator.num_processes
+        self._step_pixels = recipe.step_crops * recipe.cropping.crop**2
+        crops = recipe.step_crops * self.accelerator.num_processes
         self.epoch_steps = recipe.epoch_steps or self.sampler.epoch_steps(crops)
         # Reading the sizes also stops the run now if a file is no image.
         images = self.val.images.values() if self.val else ()
@@ -55,10 +55,8 @@ class Loop:
 
     def run(self) -> None:
         state, learner, recipe = self.state, self.learner, self.state.recipe
-        place = {"rank": self.accelerator.process_index, "ranks": self.accelerator.num_processes}
-        draw = partial(self.sampler.draw, recipe.batch, seed=state.options.seed or 0, **place)
         loaders = 1 if self.accelerator.device.type == "cpu" else min(cores(), 8)
-        batches = ahead(lambda step: draw(step=step), itertools.count(learner.steps), loaders)
+        batches = ahead(self._draw, itertools.count(learner.steps), loaders)
         saved = self._checkpoint()
         recent: list[dict[str, float]] = []
         with closing(batches), bar("Training", shown=self.progress) as display:
@@ -74,6 +72,14 @@ class Loop:
                 if at_point or time.monotonic() - saved > _CHECKPOINT_SECONDS:
                     saved = self._checkpoint()
                 recent = [] if at_point else recent[-200:]
+
+    def _draw(self, step: int) -> tuple[torch.Tensor, Targets]:
+        state, recipe = self.state, self.state.recipe
+        # Batches are drawn ahead, so where steps set the schedule, the clock must not come in.
+        done = state.done if state.options.minutes else step / (recipe.epochs * self.epoch_steps)
+        rank, ranks = self.accelerator.process_index, self.accelerator.num_processes
+        draw = Draw(state.options.seed or 0, step, rank, ranks, done)
+        return self.sampler.draw(recipe.step_crops, draw)
 
     def _done(self, step_seconds: float) -> float:
         """Return the share of the schedule that has passed, by steps or by the clock."""

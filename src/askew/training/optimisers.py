@@ -44,7 +44,7 @@ def _orthogonal(matrix: Tensor) -> Tensor:
 
 
 def build_optimisers(network: Network, phase: Phase) -> list[Optimizer]:
-    """Cover the unfrozen weights. A group's `lr_scale` is its multiple of the phase's rate."""
+    """Cover the unfrozen weights, in groups that `follow_schedule` can tell apart."""
     backbone = set(network.parts().get("backbone", nn.Identity()).parameters())
     hidden = {
         layer.weight
@@ -52,35 +52,42 @@ def build_optimisers(network: Network, phase: Phase) -> list[Optimizer]:
         if isinstance(layer, nn.Linear) or (isinstance(layer, nn.Conv2d) and layer.groups == 1)
         if min(len(layer.weight), layer.weight[0].numel()) <= (phase.muon_width or math.inf)
     }
-    groups: dict[tuple[bool, bool, bool], dict[str, Any]] = {}
-    for weight in (p for p in network.parameters() if p.requires_grad):
-        decays = weight.ndim > 1 or phase.decay_all
-        key = (phase.optimiser == "muon" and weight in hidden, weight in backbone, decays)
+    groups: dict[tuple[bool, ...], dict[str, Any]] = {}
+    for name, weight in (pair for pair in network.named_parameters() if pair[1].requires_grad):
+        decays, is_bias = weight.ndim > 1 or phase.decay_all, name.endswith("bias")
+        key = (phase.optimiser == "muon" and weight in hidden, weight in backbone, decays, is_bias)
         scale = phase.backbone_lr if key[1] else 1.0
         fresh = {"params": [], "lr_scale": scale, "weight_decay": phase.weight_decay * key[2]}
-        groups.setdefault(key, fresh)["params"].append(weight)
+        groups.setdefault(key, fresh | {"is_bias": is_bias})["params"].append(weight)
     matrices = [group for key, group in groups.items() if key[0]]
     others = [group for key, group in groups.items() if not key[0]]
     optimisers: list[Optimizer] = []
     if matrices:
         optimisers.append(Muon(matrices, {"lr": phase.lr, "momentum": phase.momentum}))
     if others and phase.optimiser == "sgd":
-        optimisers.append(SGD(others, phase.lr, phase.momentum))
+        optimisers.append(SGD(others, phase.lr, phase.momentum, nesterov=phase.nesterov))
     elif others:
         optimisers.append(AdamW(others, phase.lr, (phase.momentum, 0.99), fused=True))
     return optimisers
 
 
+def follow_schedule(optimiser: Optimizer, phase: Phase, done: float, steps: int) -> None:
+    """Set the rates and momentum for the step after `steps`, a share `done` of the phase."""
+    rate, cold = phase.rate(done, steps), 1 - phase.risen(done, steps)
+    for group in optimiser.param_groups:
+        group["lr"] = rate * group["lr_scale"] + group["is_bias"] * cold * phase.warmup_bias_lr
+        if phase.warmup_momentum is not None:
+            group["momentum"] = phase.momentum + cold * (phase.warmup_momentum - phase.momentum)
+
+
 @torch.no_grad()
-def update_average(average: nn.Module, network: nn.Module, decay: float, count: int) -> None:
-    """Move `average` towards `network`, quickly while `count` earlier updates are few."""
-    share = 1 - min(decay, count / (count + 15))
+def update_average(average: nn.Module, network: nn.Module, decay: float) -> None:
     for pair in (
         (average.parameters(), network.parameters()),
         (average.buffers(), network.buffers()),
     ):
         for old, new in zip(*pair, strict=True):
             if old.is_floating_point():
-                old.lerp_(new, share)
+                old.lerp_(new, 1 - decay)
             else:
                 old.copy_(new)

@@ -6,8 +6,9 @@ from typing import Any
 
 from askew.models.network import Architecture
 from askew.models.rcnn.settings import RcnnSettings
+from askew.models.yolo.settings import RotatedSettings, YoloSettings
 from askew.support.settings import override, require
-from askew.training.recipes import Cropping, Phase, Recipe, Tiles
+from askew.training.recipes import Cropping, Mosaics, Phase, Recipe, Tiles
 
 _FAST_RCNN = {
     "frozen_norms": False,
@@ -30,6 +31,29 @@ _PAPER_PHASE = Phase(
     warmup_from=1 / 3,
 )
 _PAPER_EPOCHS, _MIXING_EPOCHS = 12, 4
+_PAPER_YOLO = Recipe(
+    phases=(
+        Phase(
+            optimiser="sgd",
+            lr=0.01,
+            backbone_lr=1.0,
+            momentum=0.937,
+            nesterov=True,
+            weight_decay=5e-4,
+            warmup=3 / 120,
+            warmup_bias_lr=0.1,
+            warmup_momentum=0.8,
+            final_lr=0.01,
+        ),
+    ),
+    cropping=Mosaics(crop=640),
+    epochs=120,
+    batch=16,
+    accumulate=4,
+    loss_scale=64,
+    averaging=0.9999,
+    averaging_steps=2000,
+)
 
 
 def configure(
@@ -45,30 +69,37 @@ def configure(
     The settings `inherited` with starting weights outrank the recipe's; `changes` outrank all.
     """
     settings = architecture.settings
-    is_rcnn = isinstance(settings, RcnnSettings)
-    known = ("fast", "paper") if is_rcnn else ("fast",)
+    is_rcnn, is_yolo = isinstance(settings, RcnnSettings), isinstance(settings, YoloSettings)
+    known = ("fast", "paper") if is_rcnn or is_yolo else ("fast",)
     require(
         name in known,
         f"{architecture.name} has no {name!r} recipe. Use --recipe {' or '.join(known)}.",
     )
+    paper = name == "paper"
     start: Mapping[str, Any] = {}
     if is_rcnn:
-        start = _FAST_RCNN if name == "fast" else {"frozen_norms": pretrained}
+        start = {"frozen_norms": pretrained} if paper else _FAST_RCNN
+    elif paper and isinstance(settings, RotatedSettings):
+        start = {"angle_range": 3.0}
     own = {field.name: changes[field.name] for field in fields(settings) if field.name in changes}
     (settings,) = override([settings], {**start, **inherited, **own})
     # The stem has few weights but the largest activations: freezing it saves a third of a step.
-    frozen = ("stem",) if pretrained else ()
-    if name == "paper":
-        recipe = _paper_rcnn(frozen)
-    else:
-        phase = Phase(frozen=frozen) if pretrained else Phase(backbone_lr=1.0)
-        recipe = _fast_rcnn(phase, settings.width) if is_rcnn else Recipe(phases=(phase,))
-    if is_rcnn and settings.strategy > 1:
-        recipe = _heads_in_turn(recipe, settings.strategy, paper=name == "paper")
+    phase = Phase(frozen=("stem",)) if pretrained else Phase(backbone_lr=1.0)
+    recipe = Recipe(phases=(phase,))
+    if is_yolo:
+        recipe = _PAPER_YOLO if paper else _fast_yolo(phase)
+    elif is_rcnn:
+        recipe = _paper_rcnn(phase.frozen) if paper else _fast_rcnn(phase, settings.width)
+        if settings.strategy > 1:
+            recipe = _heads_in_turn(recipe, settings.strategy, paper=paper)
     settings, recipe = override([settings, recipe], changes)
-    if name == "paper" and len(recipe.phases) == 1 and not any("drops" in key for key in changes):
+    if is_rcnn and paper and len(recipe.phases) == 1 and not any("drops" in k for k in changes):
         recipe = _drops_between_epochs(recipe)
     return settings, recipe
+
+
+def _fast_yolo(phase: Phase) -> Recipe:
+    return Recipe(phases=(replace(phase, lr=4e-3, muon_width=128),), cropping=Cropping(crop=320))
 
 
 def _fast_rcnn(phase: Phase, width: int) -> Recipe:

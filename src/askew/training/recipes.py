@@ -47,6 +47,29 @@ class Tiles:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Mosaics(Tiles):
+    """Tiles joined four at a time, and then zoomed, shifted, mirrored and recoloured."""
+
+    mosaic: float = 11 / 12
+    """Share of the run, from its start, in which tiles are joined."""
+    zoom: float = 0.5
+    shift: float = 0.1
+    """Both are the largest change either way, as a share of the tile."""
+    hsv: tuple[float, ...] = (0.015, 0.7, 0.4)
+    """The largest changes of hue, saturation and value, likewise."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(0 <= self.mosaic <= 1, "mosaic must be from 0 to 1.")
+        require(0 <= self.zoom <= 0.9, "zoom must be from 0 to 0.9.")
+        require(0 <= self.shift <= 0.5, "shift must be from 0 to 0.5.")
+        require(
+            len(self.hsv) == 3 and all(0 <= change <= 1 for change in self.hsv),
+            "hsv: give three shares from 0 to 1, as 0.015,0.7,0.4.",
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
 class Phase:
     """A stretch of training with its own optimiser, schedule and frozen parts."""
 
@@ -60,6 +83,8 @@ class Phase:
     backbone_lr: float = 0.5
     """The backbone's rate, as a multiple of `lr`."""
     momentum: float = 0.9
+    nesterov: bool = False
+    """For SGD. Muon always looks ahead."""
     weight_decay: float = 0.05
     decay_all: bool = False
     """Decay biases and norms too."""
@@ -68,6 +93,10 @@ class Phase:
     warmup_steps: int | None = None
     warmup_from: float = 0.0
     """Where the rate starts, as a multiple of `lr`."""
+    warmup_bias_lr: float = 0.0
+    """Added to the biases' rate at the start, and gone when the warm-up ends."""
+    warmup_momentum: float | None = None
+    """Where the momentum of SGD or Muon starts."""
     schedule: Literal["linear", "cosine", "steps"] = "linear"
     final_lr: float = 0.02
     """Where `linear` and `cosine` end, as a multiple of `lr`."""
@@ -83,6 +112,14 @@ class Phase:
         )
         require(0 <= self.warmup_from <= 1, "warmup_from must be from 0 to 1.")
         require((self.warmup_steps or 0) >= 0, "warmup_steps cannot be negative.")
+        require(self.warmup_bias_lr >= 0, "warmup_bias_lr cannot be negative.")
+        require(0 <= (self.warmup_momentum or 0) < 1, "warmup_momentum must be from 0 to below 1.")
+
+    def risen(self, done: float, steps: int) -> float:
+        """Return the share of the warm-up that has passed."""
+        if self.warmup_steps is None:
+            return min(0.01 + done / self.warmup, 1.0) if self.warmup else 1.0
+        return min(steps / self.warmup_steps, 1.0) if self.warmup_steps else 1.0
 
     def rate(self, done: float, steps: int) -> float:
         """Return the learning rate after `steps` of the phase, which are a share `done` of it."""
@@ -91,26 +128,29 @@ class Phase:
         else:
             left = 1 - done if self.schedule == "linear" else (1 + math.cos(math.pi * done)) / 2
             factor = self.final_lr + (1 - self.final_lr) * left
-        if self.warmup_steps is None:
-            risen = 0.01 + done / self.warmup if self.warmup else 1.0
-        else:
-            risen = steps / self.warmup_steps if self.warmup_steps else 1.0
-        return self.lr * factor * (self.warmup_from + (1 - self.warmup_from) * min(risen, 1.0))
+        return (
+            self.lr * factor * (self.warmup_from + (1 - self.warmup_from) * self.risen(done, steps))
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
     phases: tuple[Phase, ...] = (Phase(),)
-    cropping: Cropping | Tiles = field(default_factory=Cropping)
+    cropping: Cropping | Tiles | Mosaics = field(default_factory=Cropping)
     epochs: int = 12
     epoch_steps: int | None = None
     """By default, every tile once, or crops of as many pixels as the data has and 50 or more."""
     batch: int = 8
-    """Crops a step, in each process."""
+    """Crops at once, in each process."""
+    accumulate: int = 1
+    """Batches whose gradients are averaged into one step."""
+    loss_scale: float = 1.0
     clip: float = 10.0
     """The largest gradient norm."""
     averaging: float = 0.998
     """Decay of the moving average of the weights, which is what is validated and saved."""
+    averaging_steps: int | None = None
+    """If given, the decay rises to `averaging` exponentially, with this time constant."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     holdout: float = 0.1
     """Share of the scenes kept for validation when no validation set is given."""
@@ -119,14 +159,25 @@ class Recipe:
     validations: int = 6
 
     def __post_init__(self) -> None:
-        counts = (self.epochs, self.batch, self.validations, len(self.phases))
-        require(min(counts) >= 1, "epochs, batch and validations must be at least 1.")
+        counts = (self.epochs, self.batch, self.accumulate, self.validations, len(self.phases))
+        require(min(counts) >= 1, "epochs, batch, accumulate and validations must be at least 1.")
         require(
-            self.epoch_steps is None or self.epoch_steps >= 1, "epoch_steps must be at least 1."
+            all(steps is None or steps >= 1 for steps in (self.epoch_steps, self.averaging_steps)),
+            "epoch_steps and averaging_steps must be at least 1.",
         )
-        require(self.clip > 0, "clip must be above 0.")
+        require(self.clip > 0 and self.loss_scale > 0, "clip and loss_scale must be above 0.")
         require(0 <= self.averaging < 1, "averaging must be from 0 to below 1.")
         require(0 < self.holdout <= 0.5, "holdout must be above 0 and at most 0.5.")
+
+    @property
+    def step_crops(self) -> int:
+        return self.batch * self.accumulate
+
+    def decay(self, steps: int) -> float:
+        """Return the weight average's decay, which is low while the `steps` so far are few."""
+        if self.averaging_steps:
+            return self.averaging * -math.expm1(-(steps + 1) / self.averaging_steps)
+        return min(self.averaging, steps / (steps + 15))
 
     def phase_at(self, done: float) -> tuple[int, float]:
         """Return the phase at a share `done` of the run, and the share of it that has passed."""

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from askew.card import ONNX_FILE, SHIPPED, WEIGHTS_FILE, Card, Running, model_file
+from askew.labels.types import Dataset
 from askew.models.network import Architecture, Network
 from askew.models.weights import architecture_named, build_network, load_network, read_weights
 from askew.support.errors import AskewError, warn
@@ -28,11 +29,12 @@ from askew.training.data import TrainingData, load_all_splits, load_data
 from askew.training.hardware import start_accelerator
 from askew.training.learner import Learner
 from askew.training.loop import Loop
+from askew.training.mosaics import MosaicSampler
 from askew.training.presets import configure
-from askew.training.recipes import Recipe, Tiles
+from askew.training.recipes import Cropping, Mosaics, Recipe, Tiles
 from askew.training.tiles import TileSampler
 
-_DEFAULTS = Options(model="askew-n", init="imagenet", recipe="fast", seed=0, settings={})
+_DEFAULTS = Options(model="askew-n", recipe="fast", seed=0, settings={})
 
 
 @dataclass(frozen=True)
@@ -71,16 +73,14 @@ def run_training(
             raise AskewError(f"{folder}: holds an earlier run. Add --resume, or choose another.")
         options = replace(_DEFAULTS, **_given(options))
         architecture = own or architecture_named(str(options.model))
+        if options.init is None:
+            options = replace(options, init="imagenet" if architecture.imagenet else "scratch")
         state, data, network = _begin(folder, options, architecture)
         saved = None
 
     stride, cropping = state.card.running.stride, state.recipe.cropping
     require(cropping.crop % stride == 0, f"crop must be a multiple of {stride}.")
-    sampler: Sampler = (
-        TileSampler(data.train, cropping)
-        if isinstance(cropping, Tiles)
-        else CropSampler(data.train, cropping)
-    )
+    sampler = _sampler(data.train, cropping)
     accelerator = start_accelerator(device, state.recipe.precision)
     learner = Learner(network, state.recipe, accelerator)
     if saved:
@@ -113,6 +113,14 @@ def run_training(
     return Run(folder, state.best, state.history)
 
 
+def _sampler(dataset: Dataset, cropping: Cropping | Tiles) -> Sampler:
+    if isinstance(cropping, Mosaics):
+        return MosaicSampler(dataset, cropping)
+    if isinstance(cropping, Tiles):
+        return TileSampler(dataset, cropping)
+    return CropSampler(dataset, cropping)
+
+
 def _given(options: Options) -> dict[str, Any]:
     return {key: value for key, value in asdict(options).items() if value is not None}
 
@@ -125,12 +133,16 @@ def _begin(
     require(None in (options.epochs, options.minutes), "Give --epochs or --minutes, not both.")
     require(options.minutes is None or 0 < options.minutes < math.inf, "minutes must be above 0.")
     require(0 <= (seed := options.seed or 0) < 2**63, "seed must be from 0 to 2**63 - 1.")
+    require(
+        options.init != "imagenet" or architecture.imagenet,
+        f"{architecture.name} has no ImageNet weights. Leave --init out to start from scratch.",
+    )
     start = None
     if options.init not in ("imagenet", "scratch"):
         name = architecture.name if options.init == "shipped" else str(options.init)
         require(
             options.init != "shipped" or name in SHIPPED,
-            f"No trained {name} is shipped. Leave --init out to start from ImageNet.",
+            f"No trained {name} is shipped. Leave --init out.",
         )
         tensors, start = read_weights(model_file(name, WEIGHTS_FILE))
         require(

@@ -15,7 +15,7 @@ from askew.scenes.scaled import ScaledScene, scaled
 from askew.scenes.scene import Window
 from askew.scenes.sources import image_size
 from askew.support.settings import require
-from askew.training.crops import Crop, SceneCache, collate, usable_boxes
+from askew.training.crops import Crop, Draw, SceneCache, collate, usable_boxes
 from askew.training.recipes import Tiles
 
 _PADDING = (124, 116, 104)
@@ -24,7 +24,7 @@ _SHOWN = 0.7
 _SMALLEST_SIDE = 2
 
 
-class _Tile(NamedTuple):
+class Tile(NamedTuple):
     image: int
     scale: float
     window: Window
@@ -46,7 +46,7 @@ class TileSampler:
         self._cache = SceneCache()
         self._images = list(dataset.images.values())
         self._boxes = usable_boxes(dataset)
-        self.tiles: list[_Tile] = []
+        self.tiles: list[Tile] = []
         for index, (image, boxes) in enumerate(zip(self._images, self._boxes, strict=True)):
             for scale in tiling.scales:
                 width, height = (scaled(side, scale) for side in image_size(image))
@@ -55,7 +55,7 @@ class TileSampler:
                     for x in starts(width, tiling.crop, tiling.overlap):
                         if len(objects := _shown(resized, x, y, tiling.crop)):
                             window = Window(x, y, min(width, self._size), min(height, self._size))
-                            self.tiles.append(_Tile(index, scale, window, objects))
+                            self.tiles.append(Tile(index, scale, window, objects))
         require(
             bool(self.tiles),
             f"{dataset.source}: no {tiling.crop} px tile holds {_SHOWN:.0%} of an object. "
@@ -65,22 +65,23 @@ class TileSampler:
     def epoch_steps(self, crops_a_step: int) -> int:
         return math.ceil(len(self.tiles) / crops_a_step)
 
-    def draw(
-        self, size: int, *, seed: int, step: int, rank: int, ranks: int
-    ) -> tuple[Tensor, Targets]:
-        epoch, within = divmod(step, self.epoch_steps(size * ranks))
-        places = (within * ranks + rank) * size + np.arange(size)
-        chosen = _order(len(self.tiles), seed, epoch).take(places, mode="wrap")
-        flips = np.random.default_rng((seed, rank, step)).random((size, 2)) < 0.5
-        return collate([self._cut(self.tiles[i], *f) for i, f in zip(chosen, flips, strict=True)])
+    def draw(self, size: int, which: Draw) -> tuple[Tensor, Targets]:
+        epoch, within = divmod(which.step, self.epoch_steps(size * which.ranks))
+        places = (within * which.ranks + which.rank) * size + np.arange(size)
+        chosen = _order(len(self.tiles), which.seed, epoch).take(places, mode="wrap")
+        rng = which.rng()
+        return collate([self._varied(self.tiles[i], rng, which.done) for i in chosen])
 
-    def _cut(self, tile: _Tile, flip_x: bool, flip_y: bool) -> Crop:
+    def _read(self, tile: Tile) -> tuple[np.ndarray, Boxes]:
         scene = ScaledScene(self._cache.open(self._images[tile.image]), tile.scale)
-        pixels = np.full((self._size, self._size, 3), _PADDING, np.uint8)
-        pixels[: tile.window.height, : tile.window.width] = scene.read(tile.window)
         boxes = self._boxes[tile.image][tile.objects].scaled(tile.scale)
-        xywha = boxes.shifted(-tile.window.x, -tile.window.y).xywha
-        for axis in np.flatnonzero([flip_x, flip_y]).tolist():
+        return scene.read(tile.window), boxes.shifted(-tile.window.x, -tile.window.y)
+
+    def _varied(self, tile: Tile, rng: np.random.Generator, done: float) -> Crop:
+        pixels = np.full((self._size, self._size, 3), _PADDING, np.uint8)
+        pixels[: tile.window.height, : tile.window.width], boxes = self._read(tile)
+        xywha = boxes.xywha.copy()
+        for axis in np.flatnonzero(rng.random(2) < 0.5).tolist():
             pixels = np.flip(pixels, 1 - axis)
             xywha[:, axis], xywha[:, 4] = self._size - xywha[:, axis], -xywha[:, 4]
         return Crop(pixels, normalise(xywha), boxes.labels, np.zeros(len(boxes), bool))

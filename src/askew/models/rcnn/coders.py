@@ -5,34 +5,13 @@ import math
 import torch
 from torch import Tensor
 
-from askew.models.overlap import rotate
+from askew.models.frames import envelope_sizes, rotate, wrap
 
 _MAX_LOG = math.log(1000 / 16)
 _TIE = 0.1
 """Corners within this many pixels of the top, or of the right, count as being there."""
 _MIDPOINT_STD = 0.5
 _DELTA_STDS = (0.1, 0.1, 0.2, 0.2, 0.1)
-
-
-def wrap(angle: Tensor) -> Tensor:
-    return (angle + math.pi / 2) % math.pi - math.pi / 2
-
-
-def envelope_sizes(boxes: Tensor) -> Tensor:
-    """Return the (..., 2) width and height of the tightest upright box around (..., 5) boxes."""
-    sides, angle = boxes[..., 2:4], boxes[..., 4:]
-    return sides * angle.cos().abs() + boxes[..., [3, 2]] * angle.sin().abs()
-
-
-def envelopes(boxes: Tensor) -> Tensor:
-    """Return those upright boxes as (..., 5) rows, whose `w` may be the shorter side."""
-    return torch.cat([boxes[..., :2], envelope_sizes(boxes), boxes[..., 4:] * 0], -1)
-
-
-def bounds(boxes: Tensor) -> Tensor:
-    """Return those upright boxes as (..., 4) left, top, right and bottom."""
-    half = envelope_sizes(boxes) / 2
-    return torch.cat([boxes[..., :2] - half, boxes[..., :2] + half], -1)
 
 
 def encode_midpoints(boxes: Tensor, anchors: Tensor) -> Tensor:

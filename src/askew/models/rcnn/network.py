@@ -1,6 +1,6 @@
 """The two-stage network. Oriented R-CNN, BIF-RCNN and every ablation are settings of it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -9,9 +9,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from askew.card import Running
+from askew.models.frames import envelopes
 from askew.models.network import Architecture, Network, Targets
 from askew.models.quick import quicken
-from askew.models.rcnn.coders import decode_deltas, encode_deltas, envelopes
+from askew.models.rcnn.coders import decode_deltas, encode_deltas
 from askew.models.rcnn.fusion import FUSIONS
 from askew.models.rcnn.heads import Head, Mixing, cross_entropy, pde_loss
 from askew.models.rcnn.pyramid import Backbone, Pyramid
@@ -68,16 +69,9 @@ class OrientedRcnn(Network):
         names = ("rpn.out", "head.classify", "head.place")
         return [layer for name, layer in self.named_modules() if name.endswith(names)]
 
-    def start_from(self, state: Mapping[str, Tensor], classes: Sequence[int | None]) -> None:
-        """Keep the outputs of the background, and of the classes known by name."""
-        state = dict(state)
-        for key, own in self.state_dict().items():
-            if (".classify." in key or key == "mixing.share") and key in state:
-                theirs = state.pop(key)
-                for new, old in enumerate([*classes, -1]):
-                    if old is not None and theirs.shape[1:] == own.shape[1:]:
-                        own[new] = theirs[old]
-        super().start_from(state, classes)
+    def class_layers(self) -> dict[nn.Module, int]:
+        names = ("head.classify", "mixing")
+        return {layer: 0 for name, layer in self.named_modules() if name.endswith(names)}
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         batch, height, width, _ = images.shape

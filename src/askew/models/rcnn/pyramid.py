@@ -9,9 +9,10 @@ from torch.nn import functional as F
 
 from askew.models.backbones import any_size_options, create_backbone, is_resnet
 from askew.models.quick import quicken
+from askew.models.rcnn.anchors import STRIDES
 from askew.support.errors import AskewError
 
-_STRIDES = (4, 8, 16, 32)
+_STRIDES = STRIDES[:4]
 _PROBE = (64, 96)
 
 

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from askew.models.overlap import rotate
+from askew.models.frames import rotate
+from askew.models.rcnn.anchors import STRIDES
 
 BINS = 7
-FINEST_STRIDE = 4
 _FINEST_SIDE = 56
 """Regions smaller than twice this read the finest level, and each doubling the next."""
 
@@ -59,7 +59,7 @@ def _taps(boxes: Tensor, height: int, width: int, levels: int) -> tuple[Tensor, 
     # The finer levels before this one hold a geometric series of cells.
     before = (height * width - rows.long() * columns.long()) * 4 // 3
 
-    cx, cy, w, h = (boxes[:, :4] * (shrink / FINEST_STRIDE)).split(1, 1)
+    cx, cy, w, h = (boxes[:, :4] * (shrink / STRIDES[0])).split(1, 1)
     along, across = (boxes.new_tensor(shares) for shares in zip(*_SAMPLES, strict=True))
     dx, dy = rotate(w * along, h * across, boxes[:, 4:])
     left, right, to_left, to_right = _neighbours(cx - 0.5 + dx, columns)
@@ -80,7 +80,7 @@ def _neighbours(position: Tensor, size: Tensor) -> tuple[Tensor, Tensor, Tensor,
 
 
 class _WeightedRows(torch.autograd.Function):
-    """`embedding_bag`, whose gradient is one too: five times faster than PyTorch's own."""
+    """`embedding_bag`, whose gradient is one too, and quicker than PyTorch's own."""
 
     @staticmethod
     def forward(ctx: Any, table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:

@@ -12,15 +12,16 @@ from torch import Tensor
 
 from askew.geometry.boxes import normalise
 from askew.geometry.overlap import iou
+from askew.models.frames import bounds
 from askew.models.network import Targets
 from askew.models.rcnn.anchors import BACKGROUND, assign_anchors
-from askew.models.rcnn.coders import bounds, decode_deltas
+from askew.models.rcnn.coders import decode_deltas
 from askew.models.rcnn.settings import RcnnSettings
 
 _ANCHORS, _POSITIVE_ANCHORS = 256, 128
 _POSITIVE_IOU = 0.5
 _SHAKE = 1.2
-"""In the deltas' own units. About two copies in three still overlap their object by half."""
+"""In the deltas' own units."""
 
 
 def sample_anchors(

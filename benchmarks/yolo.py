@@ -1,0 +1,127 @@
+"""askew's YOLO11n beside Ultralytics', on a quiet machine.
+
+    python benchmarks/yolo.py step DOTA_TRAIN PEERS_PYTHON SCRATCH
+    python benchmarks/yolo.py ssdd SSDD PEERS_PYTHON SCRATCH
+
+`step` gives both the same weights and batches, compares their losses, and times a step.
+`ssdd` trains from scratch on SSDD/train and scores SSDD/test. It reuses the runs in SCRATCH.
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from serving import OFFLINE, Work, ask, in_call_order, serve
+
+import askew
+from askew.card import ONNX_FILE
+from askew.labels import task1, yolo
+from askew.labels.datasets import read_splits
+from askew.labels.types import Dataset
+from askew.models.network import Network, Targets
+from askew.models.weights import architecture_named
+from askew.scenes.sources import image_size
+from askew.training.crops import CropSampler, Draw
+from askew.training.hardware import start_accelerator
+from askew.training.learner import Learner
+from askew.training.presets import configure
+from askew.training.recipes import Cropping
+
+BASELINE = architecture_named("yolo11n-obb")
+PEER = Path(__file__).with_name("yolo_peer.py")
+EPOCHS, SIDE, BATCH = 16, 320, 8
+_BATCHES = 5
+
+
+def untrained() -> Network:
+    torch.manual_seed(0)
+    return BASELINE.build(15, BASELINE.settings, False).to(memory_format=torch.channels_last)
+
+
+def own_works(recipe_name: str) -> dict[str, Work]:
+    changes = {"batch": BATCH, "accumulate": 1, "lr": 1e-5, "warmup": 0}
+    _, recipe = configure(BASELINE, recipe_name, inherited={}, changes=changes, pretrained=False)
+    learner = Learner(untrained(), recipe, start_accelerator("cpu", "fp32"))
+
+    def convert(batch: Any) -> tuple[torch.Tensor, Targets]:
+        return torch.tensor(batch["pixels"]), Targets(
+            *(torch.tensor(batch[k]) for k in Targets._fields)
+        )
+
+    def losses(batch: Any) -> np.ndarray:
+        terms = learner.network.losses(*convert(batch))
+        return np.array([terms[name].item() for name in ("box", "class", "dfl", "angle")])
+
+    def step(batch: Any) -> None:
+        learner.step(*convert(batch), 0)
+
+    return {"losses": losses, "step": step}
+
+
+def compare_steps(data: Path, python: Path, scratch: Path) -> None:
+    layers = in_call_order(untrained(), torch.zeros(2, 64, 64, 3))
+    torch.save([layer.state_dict() for layer in layers], scratch / "weights.pt")
+    contenders = {
+        "Ultralytics": (python, PEER, "contiguous_format", scratch),
+        "Ultralytics, channels-last": (python, PEER, "channels_last", scratch),
+        "askew, SGD": (sys.executable, __file__, "paper", scratch),
+        "askew, Muon": (sys.executable, __file__, "fast", scratch),
+    }
+    dataset = read_splits(data, ("train",))["train"]
+    batches = {side: [f"{side}-{step}" for step in range(_BATCHES)] for side in (SIDE, 640)}
+    for side, names in batches.items():
+        sampler = CropSampler(dataset, Cropping(crop=side))
+        for step, name in enumerate(names):
+            pixels, targets = sampler.draw(BATCH, Draw(step=step))
+            whole = {key: column[~targets.ignored] for key, column in targets._asdict().items()}
+            np.savez(scratch / f"{name}.npz", pixels=pixels, **whole)
+    for name in ("Ultralytics", "askew, SGD"):
+        results = [answer["result"] for answer in ask(contenders[name], "losses", batches[SIDE])]
+        print(f"{name}: box, class, DFL and angle losses {np.mean(results, axis=0).round(4)}")
+    print(f"\n| Seconds a step | {SIDE} px | 640 px |\n|---|---|---|")
+    for name, command in contenders.items():
+        answers = ask(command, "step", [*batches[SIDE], *batches[640]])
+        seconds = np.reshape([answer["seconds"] for answer in answers], (2, -1))[:, 1:]
+        print(f"| {name} |", *(f"{statistics.median(row):.2f} |" for row in seconds), flush=True)
+
+
+def save_for_peer(dataset: Dataset, folder: Path) -> None:
+    """It drops an image whose corners lie outside it, and must be given one to validate on."""
+    for part in ("images", "labels"):
+        (folder / part).mkdir(parents=True)
+    for sample, image in zip(dataset.samples, dataset.images.values(), strict=True):
+        (folder / "images" / image.name).symlink_to(image.absolute())
+        size = image_size(image)
+        labels = askew.Labels(sample.labels.corners.clip(0, size), sample.labels.classes)
+        (folder / "labels" / f"{sample.name}.txt").write_text(yolo.to_text(labels, size, ["ship"]))
+    (folder / "val.txt").write_text(f"./images/{image.name}\n")
+    (folder / "data.yaml").write_text("train: images\nval: val.txt\nnames: [ship]\n")
+
+
+def compare_on_ssdd(data: Path, python: Path, scratch: Path) -> None:
+    dataset, test = read_splits(data / "train", ("train",))["train"], data / "test"
+    if not (scratch / "peer/found").exists():
+        save_for_peer(dataset, scratch / "peer-data")
+        command = (python, PEER, "train", scratch, test / "images", EPOCHS, SIDE, BATCH)
+        subprocess.run(list(map(str, command)), check=True, env=os.environ | OFFLINE)
+    settings = {"crop": SIDE, "batch": BATCH, "epoch_steps": len(dataset.samples) // BATCH}
+    for name in (BASELINE.name, "rotated-yolo11n"):
+        if not (scratch / name / ONNX_FILE).exists():
+            options = {"model": name, "val": "none", "epochs": EPOCHS, "settings": settings}
+            askew.train(data / "train", scratch / name, resume=True, **options)
+    # SSDD_ROWS
+
+
+if __name__ == "__main__":
+    job, *paths = sys.argv[1:]
+    folder = Path(paths[-1]).absolute()
+    if len(paths) == 1:
+        serve(folder, lambda: own_works(job))
+    else:
+        folder.mkdir(parents=True, exist_ok=True)
+        {"step": compare_steps, "ssdd": compare_on_ssdd}[job](*map(Path, paths[:2]), folder)
