@@ -20,7 +20,9 @@ from serving import OFFLINE, Work, ask, in_call_order, serve
 
 import askew
 from askew.card import ONNX_FILE
-from askew.labels import task1, yolo
+from askew.detection.outputs import read_detections
+from askew.detection.results import SceneBoxes
+from askew.labels import yolo
 from askew.labels.datasets import read_splits
 from askew.labels.types import Dataset
 from askew.models.network import Network, Targets
@@ -36,6 +38,18 @@ BASELINE = architecture_named("yolo11n-obb")
 PEER = Path(__file__).with_name("yolo_peer.py")
 EPOCHS, SIDE, BATCH = 16, 320, 8
 _BATCHES = 5
+# SSDD's images fit in one window. Only a smaller one has inner sides for the edge factor.
+_ROWS: list[tuple[str, dict[str, Any]]] = [
+    (BASELINE.name, {"merge": "nms"}),
+    (BASELINE.name, {}),
+    ("rotated-yolo11n", {"merge": "nms"}),
+    ("rotated-yolo11n", {}),
+    ("rotated-yolo11n", {"window": SIDE, "merge": "nms", "edge_factor": 1}),
+    ("rotated-yolo11n", {"window": SIDE, "merge": "nms"}),
+    ("rotated-yolo11n", {"window": SIDE}),
+    ("rotated-yolo11n", {"tta": True, "merge": "nms"}),
+    ("rotated-yolo11n", {"tta": True}),
+]
 
 
 def untrained() -> Network:
@@ -103,6 +117,18 @@ def save_for_peer(dataset: Dataset, folder: Path) -> None:
     (folder / "data.yaml").write_text("train: images\nval: val.txt\nnames: [ship]\n")
 
 
+def suppressed(folder: Path) -> askew.Detections:
+    """The peer's own NMS, at 0.7, leaves doubles that the DOTA rule counts as false alarms."""
+    table = read_detections(folder)
+    boxes, images = (
+        askew.Boxes.from_corners(table.corners, table.scores, names=["ship"]),
+        table.images,
+    )
+    scenes = {name: boxes[np.equal(images, name)] for name in set(images)}
+    kept = (SceneBoxes(name, b[askew.nms(b, b.scores, 0.1)]) for name, b in scenes.items())
+    return askew.Detections(kept, boxes.names)
+
+
 def compare_on_ssdd(data: Path, python: Path, scratch: Path) -> None:
     dataset, test = read_splits(data / "train", ("train",))["train"], data / "test"
     if not (scratch / "peer/found").exists():
@@ -114,7 +140,16 @@ def compare_on_ssdd(data: Path, python: Path, scratch: Path) -> None:
         if not (scratch / name / ONNX_FILE).exists():
             options = {"model": name, "val": "none", "epochs": EPOCHS, "settings": settings}
             askew.train(data / "train", scratch / name, resume=True, **options)
-    # SSDD_ROWS
+
+    def report(row: str, found: Any) -> None:
+        dota, coco = (askew.evaluate(test, found, metric=rule).map for rule in ("dota", "coco"))
+        print(f"| {row} | {100 * dota:.1f} | {100 * coco:.1f} |", flush=True)
+
+    print("| Model | AP, DOTA rule | AP, COCO rule |\n|---|---|---|")
+    report("Ultralytics", scratch / "peer/found")
+    report("Ultralytics, then NMS at 0.1", suppressed(scratch / "peer/found"))
+    for name, options in _ROWS:
+        report(f"{name} {options}", askew.detect(test, scratch / name, score=0.02, **options))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ from helpers import make_card, polygon, write_raster
 
 import askew
 from askew import AskewError, Boxes
-from askew.detection.seams import claim, merge
 from askew.detection.windows import Tiling
 
 
@@ -30,12 +29,19 @@ class Blobs:
     def __call__(self, windows, score):
         self.shapes.append(windows.shape)
         grey = windows[0, ..., 0]
-        spots = [
-            np.argwhere(grey == value)[:, ::-1] for value in np.unique(grey) if 0 < value < 100
-        ]
+        values = [value for value in np.flatnonzero(np.bincount(grey.ravel())) if 0 < value < 100]
+        spots = [cv2.findNonZero(np.uint8(grey == value)) for value in values]
         rects = [cv2.minAreaRect(np.float32(spot + 0.5)) for spot in spots]
         xywha = [(x, y, w + 1, h + 1, np.radians(angle)) for (x, y), (w, h), angle in rects]
         return [Boxes(xywha, [0.5 + 0.5 / len(spot) for spot in spots], names=self.card.classes)]
+
+
+class White(Blobs):
+    """The same for white shapes, which resizing does not turn into others."""
+
+    def __call__(self, windows, score):
+        pieces = cv2.connectedComponents(np.uint8(windows[0, ..., 0] > 127))[1]
+        return super().__call__(pieces[None, ..., None], score)
 
 
 class Everywhere:
@@ -62,33 +68,10 @@ def test_windows_cover_the_scene_and_cores_partition_it():
         cores = [shapely.box(*tile.core) for tile in tiles]
         assert shapely.union_all(cores).equals(shapely.box(0, 0, width, height))
         assert sum(shapely.area(cores)) == width * height
-        for (x, y, w, h), core, _ in tiles:
+        for (x, y, w, h), core, *_ in tiles:
             assert max(w, h) <= window and x >= 0 and y >= 0 and x + w <= width and y + h <= height
             halo = (np.array([x, y, x + w, y + h]) - core) * (-1, -1, 1, 1)
             assert (halo[np.array(core) != (0, 0, width, height)] >= tiling.overlap / 2).all()
-
-
-def test_a_piece_does_not_survive_beside_the_whole():
-    tiles = Tiling(window=1024, overlap=200, stride=32).plan(1848, 1024)
-    assert [tile.window.x for tile in tiles] == [0, 824]
-    views = [
-        Boxes([(1004.287, 388.707, 46.309, 30, 0.2)], [0.9]),
-        Boxes([(1060 - 824, 400, 160, 30, 0.2)], [0.8]),
-    ]
-    merged = merge(
-        [claim(*pair, make_card().running) for pair in zip(views, tiles, strict=True)],
-        tiles,
-        make_card().running,
-    )
-    assert merged.xywha == pytest.approx(np.array([(1060, 400, 160, 30, 0.2)]))
-
-
-def test_an_object_slid_over_seams_and_corners_is_found_once_and_whole():
-    rng, detector = np.random.default_rng(1), Blobs(window=256, overlap=96)
-    for offset in range(130, 290, 4):
-        box = (offset, rng.uniform(130, 290), rng.uniform(30, 88), 20, rng.uniform(-2, 2))
-        found = askew.detect(paint(416, 416, [box]), detector)
-        assert askew.iou(found.boxes, [box]).tolist() == [[pytest.approx(0.9, abs=0.1)]]
 
 
 def test_a_tall_scene_keeps_a_long_box_that_lies_inside_it():
@@ -122,7 +105,16 @@ def test_a_folder_gives_each_scene_its_own_boxes_on_the_map(tmp_path):
 
 @pytest.mark.parametrize(
     "options",
-    [{"window": 10}, {"window": 5000}, {"overlap": 1024}, {"score": 2}, {"classes": ["x"]}],
+    [
+        {"window": 10},
+        {"window": 5000},
+        {"overlap": 1024},
+        {"score": 2},
+        {"classes": ["x"]},
+        {"merge": "soft"},
+        {"edge_factor": 0},
+        {"edge_margin": -1},
+    ],
 )
 def test_bad_options_are_refused(options):
     with pytest.raises(AskewError):

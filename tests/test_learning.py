@@ -4,12 +4,20 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import pytest
+import torch
 from helpers import RCNN_VARIANTS, python
+from test_detection import paint
 
 import askew
 from askew.labels.drawn import save_drawn
+from askew.models.network import Targets
+from askew.models.weights import architecture_named
 from askew.training.checkpoint import CHECKPOINT_FILE, load_checkpoint
+from askew.training.hardware import start_accelerator
+from askew.training.learner import Learner
+from askew.training.presets import configure
 
 pytestmark = pytest.mark.slow
 
@@ -32,6 +40,36 @@ def test_every_rcnn_learns_a_drawn_scene(tmp_path, monkeypatch, variant):
     settings |= {"min_zoom": 1, "max_zoom": 1, "validations": 1} | changes
     run = askew.train(data, tmp_path / "run", model=model, epochs=1, val="none", settings=settings)
     assert askew.evaluate(data, askew.detect(data, run, score=0.02)).map > 0.75
+
+
+def slabs(angles, rng):
+    """Return 64 px images of a bright slab each, and their boxes."""
+    boxes = np.column_stack(
+        [rng.uniform((26, 26, 32, 9), (38, 38, 48, 14), (len(angles), 4)), angles]
+    )
+    pixels = np.stack([paint(64, 64, [box]) for box in boxes]) * np.uint8(160)
+    pixels += rng.integers(60, size=pixels.shape, dtype=np.uint8)
+    return torch.from_numpy(pixels), torch.tensor(boxes).float()
+
+
+@pytest.mark.parametrize("name", ["yolo11n-obb", "rotated-yolo11n"])
+def test_yolo_learns_every_angle_vertical_included(name):
+    torch.manual_seed(0)
+    architecture, rng, zeros = architecture_named(name), np.random.default_rng(0), torch.zeros(8)
+    settings, recipe = configure(architecture, "fast", inherited={}, changes={}, pretrained=False)
+    network = architecture.build(1, settings, False).to(memory_format=torch.channels_last)
+    learner = Learner(network, recipe, start_accelerator("cpu", "fp32"))
+    for step in range(250):
+        pixels, boxes = slabs(rng.uniform(-np.pi / 2, np.pi / 2, 8), rng)
+        learner.step(
+            pixels, Targets(torch.arange(8), boxes, zeros.long(), zeros.bool()), step / 250
+        )
+    degrees = np.arange(-90, 90, 0.5)
+    pixels, boxes = slabs(np.radians(degrees), rng)
+    guesses, scores = learner.average(pixels)
+    best = guesses[torch.arange(len(boxes)), scores[..., 0].argmax(1)]
+    overlaps = askew.iou(best.numpy(), boxes.numpy()).diagonal()
+    assert (overlaps > 0.5).mean() > 0.98 and overlaps[np.abs(degrees) > 85].min() > 0.5
 
 
 _CROWDED_STEP = """

@@ -5,13 +5,12 @@ import shutil
 import zipfile
 from pathlib import Path
 
-import cv2
 import numpy as np
 import pytest
 import shapely
 from helpers import make_card, polygon, random_boxes, write
 from PIL import Image
-from test_detection import Blobs, paint
+from test_detection import White, paint
 
 import askew
 from askew import AskewError, Boxes, Labels
@@ -140,11 +139,6 @@ def test_a_scaled_window_is_a_part_of_the_scaled_whole(scale):
 
 @pytest.mark.parametrize("scales", [(0.5,), (2,), (0.5, 1, 2)])
 def test_several_scales_give_each_object_once_in_the_scenes_pixels(scales):
-    class White(Blobs):
-        def __call__(self, windows, score):
-            pieces = cv2.connectedComponents(np.uint8(windows[0, ..., 0] > 127))[1]
-            return super().__call__(pieces[None, ..., None], score)
-
     detector = White(window=384, overlap=200, scales=scales)
     found = askew.detect((paint(600, 330, OBJECTS) > 0) * np.uint8(255), detector).boxes
     assert len(found) == 3 and askew.iou(OBJECTS, found).max(axis=1).min() > 0.75

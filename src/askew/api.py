@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from askew.card import INT8_FILE, ONNX_FILE, SHIPPED, WEIGHTS_FILE, Card, model_file
+from askew.detection.merging import Merging
 from askew.detection.outputs import read_detections
 from askew.detection.pipeline import DEFAULT_SCORE, detect_scenes
 from askew.detection.results import Detections
@@ -102,14 +103,21 @@ def detect(
     classes: Sequence[str] | None = None,
     window: int | None = None,
     overlap: int | None = None,
+    tta: bool = False,
+    merge: str = Merging.method,
+    edge_factor: float = Merging.edge_factor,
+    edge_margin: float = Merging.edge_margin,
     progress: bool = False,
 ) -> Detections:
     """Find objects in an (H, W, C) RGB array, an image file, a folder, or a list of paths.
 
     Boxes scoring under `score`, or not of `classes`, are left out. `window` and `overlap`,
-    in pixels, default to what the model asks for.
+    in pixels, default to what the model asks for. `tta` searches three scales at four quarter
+    turns. `merge="nms"` joins windows and passes by NMS alone. A box within `edge_margin` pixels
+    of a window's inner side has its score multiplied by `edge_factor`.
     """
     require(0 < score <= 1, f"score={score}: give a value above 0 and at most 1, such as 0.25.")
+    merging = Merging(method=merge, edge_factor=edge_factor, edge_margin=edge_margin)
     scenes: Iterable[tuple[str, Scene]]
     if isinstance(scene, np.ndarray):
         scenes, count = [("array", ArrayScene(scene))], 1
@@ -118,10 +126,15 @@ def detect(
         scenes, count = open_scenes(paths), len(paths)
     detector = load(model) if isinstance(model, str | os.PathLike) else model
     wanted = None if classes is None else _labels_of(classes, detector.card)
-    tiling = Tiling.for_model(detector.card.running, window, overlap)
+    tiling = Tiling.for_model(detector.card.running, window, overlap, tta=tta)
     with bar("Detecting", shown=progress) as display:
         results = detect_scenes(
-            scenes, detector, tiling, score, lambda done, name: display.show(done / count, name)
+            scenes,
+            detector,
+            tiling,
+            merging,
+            score,
+            lambda done, name: display.show(done / count, name),
         )
         found = Detections(results, detector.card.classes)
     return found if wanted is None else found.where(lambda boxes: np.isin(boxes.labels, wanted))
@@ -175,7 +188,8 @@ def train(
 ) -> Run:
     """Train on one or more labelled folders, into the run folder `out`.
 
-    The defaults are `model="askew-n"`, `init="imagenet"`, `recipe="fast"` and `seed=0`.
+    The defaults are `model="askew-n"`, `recipe="fast"`, `seed=0` and `init="imagenet"`, or
+    `"scratch"` for a YOLO11.
     Without `val`, the data's validation split is used, or scenes are held out; `val="none"`
     trains on everything. `settings` overrides fields of the model or the recipe. With
     `resume`, the run continues as it was started, and `data` may be None.

@@ -33,6 +33,12 @@ def app() -> None:
 @option("--classes", help="Keep only these, as ship,harbor.")
 @option("--window", type=int, help="Largest side of a window, in pixels.")
 @option("--overlap", type=int, help="Least overlap of windows, in pixels.")
+@option(
+    "--tta", is_flag=True, help="Search three scales at four quarter turns: slower, and better."
+)
+@option("--merge", default="fuse", help="fuse, or nms to join windows and passes by NMS alone.")
+@option("--edge-factor", default=0.8, help="Multiplies scores at a window's inner side.")
+@option("--edge-margin", default=2.0, help="How near that side, in pixels.")
 @option("--device", default="cpu", help="cpu, cuda or cuda:N.")
 @option("--precision", default="auto", help="fp32, int8 (on the CPU) or fp16 (on CUDA).")
 def detect(
@@ -43,7 +49,7 @@ def detect(
     classes: str | None,
     device: str,
     precision: str,
-    **tiling: Any,
+    **search: Any,
 ) -> None:
     """Find objects in scenes of any size.
 
@@ -58,7 +64,7 @@ def detect(
     if score is None:
         score = SCORING_SCORE if kind in ("task1", "zip") else DEFAULT_SCORE
     wanted = None if classes is None else classes.split(",")
-    found = askew.detect(scenes, detector, score=score, classes=wanted, progress=True, **tiling)
+    found = askew.detect(scenes, detector, score=score, classes=wanted, progress=True, **search)
     if output is None:
         outputs.write_csv(sys.stdout, found.rows())
         return
@@ -71,12 +77,20 @@ def detect(
 @app.command()
 @argument("data", nargs=-1)
 @option("-o", "--output", metavar="RUN", required=True, help="The run folder.")
-@option("--model", help="askew-n, oriented-rcnn or bif-rcnn.  [default: askew-n]")
-@option("--init", help="imagenet, shipped, scratch, a run or its weights.  [default: imagenet]")
+@option(
+    "--model",
+    help="askew-n, oriented-rcnn, bif-rcnn, yolo11{n,s,m,l,x}-obb or rotated-yolo11{n,s,m,l,x}."
+    "  [default: askew-n]",
+)
+@option(
+    "--init",
+    help="imagenet, shipped, scratch, a run or its weights."
+    "  [default: imagenet; scratch for YOLO11]",
+)
 @option("--val", metavar="DATA|none", help="Validation data.  [default: DATA's own, or held out]")
 @option("--epochs", type=int, help="How long to train.  [default: the recipe's, mostly 12]")
 @option("--minutes", type=float, help="Fit the schedule to this time instead.")
-@option("--recipe", help="fast, or an R-CNN's published one, paper.  [default: fast]")
+@option("--recipe", help="fast, or the model's published one, paper.  [default: fast]")
 @option("--set", "changes", metavar="KEY=VALUE", multiple=True, help="Change any setting.")
 @option("--device", default="auto", help="cpu, cuda or cuda:N.")
 @option("--resume", is_flag=True, help="Continue RUN as it was started.")

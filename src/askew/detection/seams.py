@@ -1,45 +1,112 @@
-"""Merging the boxes of overlapping windows."""
+"""Telling an object's pieces from its neighbours, by where the windows end.
 
-from collections.abc import Sequence
+A frame is a window's left, top, right and bottom in the scene. A side on the scene's border
+cuts nothing that another window could show, so it lies at infinity.
+"""
 
 import numpy as np
 
-from askew.card import Running
-from askew.detection.voting import condense, suppress
 from askew.detection.windows import Tile
-from askew.geometry.boxes import Boxes
+from askew.geometry.boxes import Boxes, points_in
+from askew.geometry.overlap import quad_overlaps, share_inside
 
 _SLACK = 0.25
 """How far into its halo a window keeps boxes. Two windows may each place an object on the
 other's side of their border, and without slack both would let it go."""
+_SHORTFALL = 0.2
+"""The share of its extent by which a piece's box may stop short of the side that cuts it."""
+_AGREEMENT = 0.5
+"""Two boxes are of one object if they reach this IoU on the ground that both windows see."""
+_ALL = 0.97
+_SQUARISH = 1.3
+_PROBES = np.stack(np.meshgrid(*[(np.arange(32) - 15.5) / 32] * 2), -1).reshape(-1, 2)
 
 
-def claim(candidates: Boxes, tile: Tile, running: Running) -> Boxes:
-    """Move a window's candidates into the scene, and keep those that it answers for.
+def claim(boxes: Boxes, tile: Tile) -> Boxes:
+    """Keep those of a window's boxes, in the scene's pixels, that it answers for.
 
     An object no longer than the overlap is whole in the window whose core holds its centre,
     and a piece of it in any other has its centre beyond that window's core.
     """
-    x, y = tile.window.x, tile.window.y
-    boxes = condense(candidates, running).shifted(x, y)
     core = np.array(tile.core)
-    low, high = (core + _SLACK * (tile.window.bounds - core)).reshape(2, 2)
+    low, high = (core + _SLACK * (tile.window.bounds - core)).reshape(2, 2) / tile.scale
     centres = boxes.xywha[:, :2]
-    return boxes[((centres >= low) & (centres <= high)).all(axis=1)].scaled(1 / tile.scale)
+    return boxes[((centres >= low) & (centres <= high)).all(axis=1)]
 
 
-def merge(claimed: Sequence[Boxes], tiles: Sequence[Tile], running: Running) -> Boxes:
-    """Join the windows' boxes, best first. Of two views of an object, a whole one wins."""
-    if len(claimed) == 1 and not running.voting:
-        return claimed[0]
-    boxes = Boxes.concatenate(claimed)
-    cut = np.concatenate([_is_cut(*pair) for pair in zip(claimed, tiles, strict=True)])
-    boxes = suppress(boxes, boxes.scores - cut, running)
-    return boxes[np.argsort(-boxes.scores, kind="stable")]
+def clearances(boxes: Boxes, frames: np.ndarray) -> np.ndarray:
+    """Return the (N, 4) distances from each box's envelope out to its frame's sides."""
+    return (frames - boxes.envelopes) * (-1, -1, 1, 1)
 
 
-def _is_cut(boxes: Boxes, tile: Tile) -> np.ndarray:
-    """Tell which boxes come within 2 px of a side of their window that is inside the scene."""
-    sides = tile.window.bounds
-    beyond = (boxes.envelopes * tile.scale - sides) * (-1, -1, 1, 1) > -2
-    return (beyond & (sides != tile.core)).any(axis=1)
+def mend(
+    boxes: Boxes, trust: np.ndarray, frames: np.ndarray, passes: np.ndarray
+) -> tuple[Boxes, np.ndarray]:
+    """Drop the pieces of objects that a window saw whole, and join those of the others.
+
+    Returns the objects, and the row that each box went into. Only boxes of one pass are matched.
+    An object has the best score of its views, times their `trust` unless they were joined.
+    """
+    xywha, scores, owner = boxes.xywha.copy(), boxes.scores * trust, np.arange(len(boxes))
+    piece, rest = _continuations(boxes, frames, passes)
+    pieces = set(piece.tolist())
+    for views in _objects(piece, rest, frames):
+        wholes = [view for view in views if view not in pieces]
+        kept = max(wholes or views, key=lambda view: boxes.scores[view])
+        owner[views], scores[kept] = kept, scores[views].max()
+        if not wholes:
+            xywha[kept] = _joined(boxes.xywha[views], frames[views])
+            scores[kept] = boxes.scores[kept]
+    rows, group = np.unique(owner, return_inverse=True)
+    return Boxes(xywha[rows], scores[rows], boxes.labels[rows], boxes.names), group
+
+
+def _continuations(
+    boxes: Boxes, frames: np.ndarray, passes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Pair cut boxes with those that carry on beyond their window, the surest pairs first."""
+    envelopes = boxes.envelopes
+    slack = _SHORTFALL * np.tile(envelopes[:, 2:] - envelopes[:, :2], 2)
+    cut = np.flatnonzero((clearances(boxes, frames) < slack).any(axis=1))
+    if not len(cut):
+        return cut, cut
+    piece, rest, overlap = quad_overlaps(boxes[cut].corners, boxes.corners)
+    piece = cut[piece]
+    areas = boxes.xywha[:, 2] * boxes.xywha[:, 3]
+    shared = overlap * (areas[piece] + areas[rest]) / (1 + overlap)
+    shown = share_inside(boxes.xywha[rest], frames[piece])
+    both = areas[piece] * share_inside(boxes.xywha[piece], frames[rest]) + areas[rest] * shown
+    agreement = shared / np.maximum(both - shared, shared)
+    linked = (agreement > _AGREEMENT) & (shown < _ALL) & (frames[piece] != frames[rest]).any(axis=1)
+    linked &= (boxes.labels[piece] == boxes.labels[rest]) & (passes[piece] == passes[rest])
+    order = np.argsort(-agreement * boxes.scores[piece] * boxes.scores[rest], kind="stable")
+    return piece[order[linked[order]]], rest[order[linked[order]]]
+
+
+def _objects(first: np.ndarray, second: np.ndarray, frames: np.ndarray) -> list[list[int]]:
+    """Chain pairs into groups. What one window tells apart is never brought together."""
+    groups: dict[int, list[int]] = {}
+    for a, b in zip(first.tolist(), second.tolist(), strict=True):
+        views = groups.get(a, [a]) + groups.get(b, [b])
+        if len({frames[view].tobytes() for view in views}) == len(views):
+            groups |= dict.fromkeys(views, views)
+    return [views for view, views in groups.items() if view == views[0]]
+
+
+def _joined(xywha: np.ndarray, frames: np.ndarray) -> np.ndarray:
+    """Return the rectangle with the centre and spread of what the windows saw of the pieces.
+
+    The smallest rectangle around them would grow with every error in their angles.
+    """
+    points, areas = points_in(xywha, _PROBES), xywha[:, 2] * xywha[:, 3]
+    seen = [((points >= frame[:2]) & (points <= frame[2:])).all(axis=2) for frame in frames]
+    own = np.array([inside[view] for view, inside in enumerate(seen)])
+    weights = (areas[:, None] * own / np.maximum(np.sum(seen, axis=0), 1)).ravel()
+    points = points.reshape(-1, 2)
+    spread = np.cov(points.T, aweights=weights, bias=True)
+    (least, most), axes = np.linalg.eigh(spread)
+    is_long = most > least * _SQUARISH**2
+    angle = np.arctan2(axes[1, 1], axes[0, 1]) if is_long else xywha[areas.argmax(), 4]
+    along = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+    sides = np.sqrt(12 * np.abs((along @ spread @ along.T).diagonal()))
+    return np.array([*np.average(points, axis=0, weights=weights), *sides, angle])

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from askew.card import Running
 from askew.scenes.scaled import scaled
 from askew.scenes.scene import Window
@@ -16,6 +18,18 @@ class Tile(NamedTuple):
     """Left, top, right and bottom of the ground that this window sees best. Cores abut."""
     scale: float = 1.0
     """Both are in pixels of the scene resized by this."""
+    turns: int = 1
+    """How many quarter turns of the window are searched."""
+
+    @property
+    def top(self) -> float:
+        return self.window.y / self.scale
+
+    @property
+    def frame(self) -> np.ndarray:
+        """The window's bounds in the scene's own pixels, infinite where the scene ends."""
+        sides = self.window.bounds
+        return np.where(sides == self.core, np.multiply((-1, -1, 1, 1), np.inf), sides / self.scale)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,10 +39,16 @@ class Tiling:
     overlap: int
     stride: int
     scales: tuple[float, ...] = (1.0,)
+    turns: int = 1
 
     @classmethod
     def for_model(
-        cls, running: Running, window: int | None = None, overlap: int | None = None
+        cls,
+        running: Running,
+        window: int | None = None,
+        overlap: int | None = None,
+        *,
+        tta: bool = False,
     ) -> "Tiling":
         """Take the model's wishes, except where `window` or `overlap` is given."""
         window = running.window if window is None else window
@@ -41,16 +61,22 @@ class Tiling:
             )
         most = window * 3 // 4
         require(0 <= overlap <= most, f"overlap={overlap}: give 0 to {most} px for this window.")
-        return cls(window=window, overlap=overlap, stride=running.stride, scales=running.scales)
+        scales, turns = running.scales, 4 if tta else 1
+        if tta and len(scales) == 1:
+            scales = tuple(scales[0] * scale for scale in running.tta_scales)
+        return cls(
+            window=window, overlap=overlap, stride=running.stride, scales=scales, turns=turns
+        )
 
     def plan(self, width: int, height: int) -> list[Tile]:
-        """Cover each scale, row by row, with the fewest and then the smallest equal windows."""
-        return [
-            Tile(Window(x, y, w, h), (left, top, right, bottom), scale)
+        """Cover each scale with the fewest and then the smallest equal windows, highest first."""
+        tiles = (
+            Tile(Window(x, y, w, h), (left, top, right, bottom), scale, self.turns)
             for scale in self.scales
             for y, h, top, bottom in self._spans(scaled(height, scale))
             for x, w, left, right in self._spans(scaled(width, scale))
-        ]
+        )
+        return sorted(tiles, key=lambda tile: tile.top)
 
     def _spans(self, length: int) -> list[tuple[int, int, float, float]]:
         """Return each window's start and size on one axis, and its core's start and end."""

@@ -89,6 +89,9 @@ class Boxes:
         xywha = self.xywha * np.array([factor, factor, factor, factor, 1])
         return Boxes(xywha, self.scores, self.labels, self.names)
 
+    def rescored(self, scores: ArrayLike) -> Boxes:
+        return Boxes(self.xywha, scores, self.labels, self.names)
+
     def __len__(self) -> int:
         return len(self.xywha)
 

@@ -49,6 +49,26 @@ def quad_overlaps(a: ArrayLike, b: ArrayLike, least: float = 0.0) -> tuple[np.nd
     return tuple(map(np.concatenate, zip(*found, strict=True)))
 
 
+def share_inside(xywha: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """Return the share of each of (N, 5) boxes within its left, top, right and bottom `bounds`.
+
+    They may be infinite, and one row may serve for all.
+    """
+    rows = prepare(xywha)
+    ends = np.reshape(bounds, (-1, 2, 2)) - rows[:, None, :2]
+    reach = rows[:, None, REACH_X : REACH_Y + 1]
+    low, high = ends.clip(-reach, reach).transpose(1, 0, 2)
+    upright = np.column_stack([rows[:, :2] + (low + high) / 2, high - low, np.zeros(len(rows))])
+    overlap, area = _paired_iou(rows, prepare(upright)), xywha[:, 2] * xywha[:, 3]
+    shared = overlap * (area + (high - low).prod(axis=1)) / (1 + overlap)
+    return np.divide(shared, area, out=np.zeros(len(area)), where=area > 0)
+
+
+@kernel
+def _paired_iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.array([rectangle_iou(a, i, b, i) for i in range(len(a))])
+
+
 def prepare(xywha: np.ndarray) -> np.ndarray:
     """Return the (N, 8) rows that `rectangle_iou` reads; reach is half the envelope."""
     x, y, w, h, angle = xywha.T

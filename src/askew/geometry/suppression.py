@@ -34,14 +34,31 @@ def nms(
     A box is dropped if its IoU with a better, kept box of its label is above `threshold`.
     Of equal scores, the earlier is the better.
     """
+    order, led_by = _ranked(xywha, scores, threshold, labels)
+    return order[led_by == np.arange(len(order))]
+
+
+def leaders(boxes: Boxes, scores: ArrayLike, threshold: float, labels: ArrayLike) -> np.ndarray:
+    """Return, for each box, the index of one that `nms` keeps in its stead, or its own."""
+    order, led_by = _ranked(boxes, scores, threshold, labels)
+    found = np.empty_like(order)
+    found[order] = order[led_by]
+    return found
+
+
+def _ranked(
+    xywha: Boxes | ArrayLike, scores: ArrayLike, threshold: float, labels: ArrayLike | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the indices, best first, and in that order the rank of each one's leader."""
     boxes = as_xywha(xywha)
     count = len(boxes)
     if not 0 <= threshold <= 1:
         raise AskewError(f"threshold is an IoU from 0 to 1, not {threshold}.")
     order = np.argsort(-per_box(scores, count, "scores"), kind="stable")
     classes = np.zeros(count) if labels is None else per_box(labels, count, "labels")
+    led_by = np.arange(count)
     if count < 2:
-        return order
+        return order, led_by
     rows = prepare(boxes[order])
     span = 2 * np.maximum(rows[:, REACH_X], rows[:, REACH_Y])
     # The second bound keeps cell numbers within 64 bits.
@@ -52,8 +69,7 @@ def nms(
     heads = np.full((1 << (2 * count).bit_length()) + len(cells), -1, np.int32)
     links = np.empty((count, 2), np.int32)
     filed = np.zeros(len(cells), np.int64)
-    kept = np.ones(count, np.bool_)
-    state = (rows, classes[order].astype(np.int64), levels, cells, heads, links, filed, kept)
+    state = (rows, classes[order].astype(np.int64), levels, cells, heads, links, filed, led_by)
 
     def against_earlier_blocks(start: int, stop: int) -> None:
         _sweep(*state, float(threshold), start, stop, False)
@@ -66,7 +82,7 @@ def nms(
         if start:
             in_slices(against_earlier_blocks, start, stop, least=_BOXES_PER_THREAD)
         _sweep(*state, float(threshold), start, stop, True)
-    return order[kept]
+    return order, led_by
 
 
 @kernel
@@ -85,13 +101,13 @@ def _sweep(
     heads: np.ndarray,
     links: np.ndarray,
     filed: np.ndarray,
-    kept: np.ndarray,
+    led_by: np.ndarray,
     threshold: float,
     start: int,
     stop: int,
     settle: bool,
 ) -> None:
-    """Drop the boxes in [start, stop) that a filed box suppresses.
+    """Note, for the boxes in [start, stop), a filed box that suppresses them.
 
     With `settle`, look only at boxes from `start` on, and file the survivors.
     """
@@ -101,6 +117,7 @@ def _sweep(
         while j >= (start if settle else 0):
             near = classes[j] == classes[i] and envelopes_meet(rows, i, rows, j)
             if near and rectangle_iou(rows, j, rows, i) > threshold:
+                led_by[i] = j
                 return True
             j = links[j, chain]
         return False
@@ -119,9 +136,9 @@ def _sweep(
 
     for i in range(start, stop):
         for level in range(len(cells)):
-            if kept[i] and suppressed_on_level(i, level):
-                kept[i] = False
-        if settle and kept[i]:
+            if led_by[i] != i or suppressed_on_level(i, level):
+                break
+        if settle and led_by[i] == i:
             level = levels[i]
             x, y = np.floor(rows[i, X] / cells[level]), np.floor(rows[i, Y] / cells[level])
             bucket = _bucket(int(x), int(y), level, classes[i], buckets)

@@ -12,6 +12,7 @@ import torch
 from accelerate import Accelerator
 
 from askew.card import WEIGHTS_FILE
+from askew.detection.merging import Merging
 from askew.detection.pipeline import SCORING_SCORE, detect_scenes
 from askew.detection.results import Detections
 from askew.detection.windows import Tiling
@@ -142,7 +143,8 @@ class Loop:
             self.learner.average, card, torch.float32 if on_cpu else torch.half
         )
         scenes = open_scenes(val.images)
-        found = detect_scenes(scenes, detector, Tiling.for_model(card.running), SCORING_SCORE)
+        tiling = Tiling.for_model(card.running)
+        found = detect_scenes(scenes, detector, tiling, Merging(), SCORING_SCORE)
         return score(val, Detections(found, card.classes).table())
 
     def _checkpoint(self) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from askew.geometry.boxes import Boxes, normalise
-from askew.geometry.overlap import iou
+from askew.geometry.overlap import share_inside
 from askew.labels.types import Dataset
 from askew.models.network import Targets
 from askew.scenes.scaled import ScaledScene, scaled
@@ -89,13 +89,9 @@ class TileSampler:
 
 def _shown(boxes: Boxes, x: int, y: int, size: int) -> np.ndarray:
     """Return the positions of the boxes that the square at (x, y) teaches."""
-    square = np.array([x + size / 2, y + size / 2, size, size, 0])
-    centred = (np.abs(boxes.xywha[:, :2] - square[:2]) < size / 2).all(axis=1)
+    centred = (np.abs(boxes.xywha[:, :2] - (x + size / 2, y + size / 2)) < size / 2).all(axis=1)
     near = np.flatnonzero(centred & (boxes.xywha[:, 3] >= _SMALLEST_SIDE))
-    xywha = boxes.xywha[near]
-    overlap, area = iou([square], xywha)[0], xywha[:, 2] * xywha[:, 3]
-    shared = overlap * (area + size**2) / (1 + overlap)
-    return near[shared >= _SHOWN * area]
+    return near[share_inside(boxes.xywha[near], Window(x, y, size, size).bounds) >= _SHOWN]
 
 
 @lru_cache(maxsize=2)
