@@ -36,7 +36,7 @@ class Running:
     """A scene is searched at each of these sizes, and the boxes are merged."""
     voting: bool = False
     """An object's candidates are averaged, and close neighbours are marked down, not dropped."""
-    tta_scales: tuple[float, ...] = (0.75, 1.0, 1.5)
+    tta_scales: tuple[float, ...] = (0.7, 1.0, 1.4)
     """The sizes that test-time augmentation searches, as multiples of a single one of `scales`."""
 
 
