@@ -29,6 +29,7 @@ from askew.training.hardware import start_accelerator
 from askew.training.learner import Learner
 from askew.training.presets import configure
 from askew.training.recipes import Tiles
+from askew.training.scenes import TrainingScenes
 from askew.training.tiles import TileSampler
 
 TILES = 3
@@ -47,7 +48,7 @@ _MMROTATE_NAMES = {
 def save_tiles(data: Path, folder: Path) -> tuple[str, ...]:
     """Save real tiles that imagery fills, and one crowded with 2,000 boxes. Return the classes."""
     dataset = read_splits(data, ("train",))["train"]
-    sampler = TileSampler(dataset, Tiles())
+    sampler = TileSampler(TrainingScenes(dataset), Tiles())
     sampler.tiles = [tile for tile in sampler.tiles if tile.window[2:] == (1024, 1024)]
     for step in range(TILES + 1):
         (pixels,), targets = sampler.draw(1, Draw(step=step))

@@ -15,8 +15,10 @@ import numpy as np
 import rasterio
 
 import askew
+from askew.labels.datasets import read_truth
 from askew.scenes.scene import Window
 from askew.scenes.sources import images_in, open_scene
+from askew.support.files import write_bytes
 
 
 def report(work: str, call: Callable[..., object], *args: object) -> None:
@@ -63,6 +65,10 @@ def main(dota: Path, scratch: Path) -> None:
         report(f"{side:,} px GeoTIFF, whole command", command, "detect", scene, "-o", output)
     report("Scoring, in process", askew.evaluate, found, found / "detections")
     report("Scoring, whole command", command, "evaluate", found, found / "detections")
+    report("Reading 458 label files", read_truth, found)
+    for copy, file in itertools.product(range(10), (found / "labelTxt").iterdir()):
+        write_bytes(scratch / f"labelTxt/{copy}-{file.name}", file.read_bytes())
+    report("Reading 4,580 label files", read_truth, scratch / "labelTxt")
     for name, extent in (("sparse", 2000), ("dense", 40)):
         report(f"IoU of 2,000 x 500, {name}", askew.iou, boxes(2000, extent), boxes(500, extent))
     for count in (5000, 1_000_000):

@@ -33,6 +33,7 @@ from askew.training.hardware import start_accelerator
 from askew.training.learner import Learner
 from askew.training.presets import configure
 from askew.training.recipes import Cropping
+from askew.training.scenes import TrainingScenes
 
 BASELINE = architecture_named("yolo11n-obb")
 PEER = Path(__file__).with_name("yolo_peer.py")
@@ -89,7 +90,7 @@ def compare_steps(data: Path, python: Path, scratch: Path) -> None:
     dataset = read_splits(data, ("train",))["train"]
     batches = {side: [f"{side}-{step}" for step in range(_BATCHES)] for side in (SIDE, 640)}
     for side, names in batches.items():
-        sampler = CropSampler(dataset, Cropping(crop=side))
+        sampler = CropSampler(TrainingScenes(dataset), Cropping(crop=side))
         for step, name in enumerate(names):
             pixels, targets = sampler.draw(BATCH, Draw(step=step))
             whole = {key: column[~targets.ignored] for key, column in targets._asdict().items()}

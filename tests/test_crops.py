@@ -13,6 +13,7 @@ from askew.training.augment import View
 from askew.training.crops import CropSampler, Draw
 from askew.training.holdout import hold_out
 from askew.training.recipes import Cropping
+from askew.training.scenes import TrainingScenes
 
 
 def scene_with(box, size=500):
@@ -54,7 +55,7 @@ def test_sampled_crops_take_any_angle_and_repeat_by_key(tmp_path):
     box = (300, 250, 70, 24, 0.5)
     Image.fromarray(scene_with(box, 700)).save(tmp_path / "a.png")
     write(tmp_path / "a.txt", dota.to_text(Labels(Boxes([box]).corners, ["a"])))
-    sampler = CropSampler(read_truth(tmp_path), Cropping(crop=192, colour=0))
+    sampler = CropSampler(TrainingScenes(read_truth(tmp_path)), Cropping(crop=192, colour=0))
     images, targets = sampler.draw(80, Draw(0))
     assert (images == sampler.draw(80, Draw(0))[0]).all() and (
         images != sampler.draw(80, Draw(1))[0]
@@ -75,7 +76,9 @@ def test_a_rare_class_is_drawn_far_above_its_share(tmp_path):
             "20 20 40 20 40 30 20 30 common\n" * 9 if i else "20 20 40 20 40 30 20 30 rare",
         )
     dataset = read_truth(tmp_path)
-    _, targets = CropSampler(dataset, Cropping(crop=64, background=0)).draw(400, Draw(0))
+    _, targets = CropSampler(TrainingScenes(dataset), Cropping(crop=64, background=0)).draw(
+        400, Draw(0)
+    )
     assert (targets.labels == dataset.names.index("rare")).sum() / 400 == pytest.approx(
         0.2, abs=0.06
     )
@@ -86,11 +89,11 @@ def test_a_flat_box_is_dropped_and_reported(tmp_path):
     flat = "24 30 36 30 36 30 24 30 ship\n"
     write(tmp_path / "a.txt", f"{flat}50 50 70 50 70 60 50 60 ship")
     with pytest.warns(AskewWarning, match="1 flat box.* in a"):
-        sampler = CropSampler(read_truth(tmp_path), Cropping(crop=128))
+        sampler = CropSampler(TrainingScenes(read_truth(tmp_path)), Cropping(crop=128))
     assert sampler.draw(8, Draw(0))[1].boxes[:, 3].min() > 5
     write(tmp_path / "a.txt", flat)
     with pytest.raises(AskewError, match="no objects"):
-        CropSampler(read_truth(tmp_path), Cropping())
+        CropSampler(TrainingScenes(read_truth(tmp_path)), Cropping())
 
 
 @pytest.mark.parametrize("seed", range(5))

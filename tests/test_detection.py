@@ -142,7 +142,7 @@ def test_candidates_vote_on_a_box_and_a_close_neighbour_is_only_marked_down():
         (150, 50, 19, 22, 0.2, 0.6, 0),  # its long side is the other one
         (90, 90, 0, 0, 0, 0.5, 0),
     ]
-    pixels = paint(200, 100, [rows[0][:5]])
+    pixels = paint(200, 100, [rows[0][:5]]) + 1
     found = askew.detect(pixels, Fixed(rows, voting=True), score=0.1).boxes
     assert found.scores == pytest.approx([0.9, 0.7, 0.6, 0.5, 0.2])
     expected = [

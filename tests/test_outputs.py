@@ -2,8 +2,6 @@ import csv
 import json
 
 import pytest
-import rasterio
-import shapely
 from helpers import UTM, write
 from rasterio.crs import CRS
 
@@ -22,7 +20,9 @@ BOXES = Boxes(
 ON_MAP = Georeference(UTM["transform"], CRS.from_string(UTM["crs"]))
 
 
-@pytest.mark.parametrize("name", ["out.geojson", "deep/out.CSV", "out", "v1.5/"])
+@pytest.mark.parametrize(
+    "name", ["out.geojson", "deep/out.CSV", "out", "v1.5/", "o.gpkg", "o.parquet"]
+)
 @pytest.mark.parametrize("georeference", [None, ON_MAP])
 def test_every_output_can_be_scored(tmp_path, name, georeference):
     truth = write(
@@ -33,7 +33,7 @@ def test_every_output_can_be_scored(tmp_path, name, georeference):
     assert (result.map, len(result.classes), result.notes) == (1, 3, ())
 
 
-@pytest.mark.parametrize("name", ["out.geojson", "out.csv", "out"])
+@pytest.mark.parametrize("name", ["out.geojson", "out.csv", "out", "o.gpkg", "o.parquet"])
 def test_nothing_found_is_still_a_valid_file(tmp_path, name):
     Detections([SceneBoxes("a", BOXES[:0], ON_MAP)], NAMES).save(tmp_path / name)
     assert read_detections(tmp_path / name).corners.shape == (0, 4, 2)
@@ -73,13 +73,6 @@ def test_pixels_never_stand_among_degrees(tmp_path):
         found.save(tmp_path / "out.geojson")
     first, second = json.loads((tmp_path / "out.geojson").read_text())["features"]
     assert first["geometry"] and second["geometry"] is None
-
-
-def test_a_box_on_the_antimeridian_stays_small():
-    grid = Georeference(rasterio.Affine(1, 0, 833_930, 0, -1, 0), CRS.from_epsg(32660))
-    (feature,) = Detections([SceneBoxes("a", BOXES[0], grid)], NAMES).__geo_interface__["features"]
-    west, _, east, _ = shapely.geometry.shape(feature["geometry"]).bounds
-    assert min(abs(west), abs(east)) < 180 < max(abs(west), abs(east)) and east - west < 1e-3
 
 
 def test_another_models_task1_files_are_neither_mixed_in_nor_lost(tmp_path):

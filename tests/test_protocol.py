@@ -26,6 +26,7 @@ from askew.training.crops import Draw
 from askew.training.data import load_all_splits
 from askew.training.presets import configure
 from askew.training.recipes import Tiles
+from askew.training.scenes import TrainingScenes
 from askew.training.tiles import TileSampler, starts
 
 OBJECTS = [(100, 90, 80, 24, 0.5), (330, 250, 60, 30, -1.0), (520, 80, 50, 40, 0.1)]
@@ -87,7 +88,7 @@ def test_tiles_start_where_mmrotate_starts_them():
 def test_a_tile_teaches_the_objects_that_it_mostly_holds(tmp_path):
     boxes = random_boxes(np.random.default_rng(0), 150, 500, (1, 120))
     sampler = TileSampler(
-        labelled(tmp_path, paint(500, 500, []), boxes), Tiles(crop=256, overlap=64)
+        TrainingScenes(labelled(tmp_path, paint(500, 500, []), boxes)), Tiles(crop=256, overlap=64)
     )
     shapes = np.array([polygon(box) for box in boxes])
     assert len(sampler.tiles) == 9
@@ -99,7 +100,9 @@ def test_a_tile_teaches_the_objects_that_it_mostly_holds(tmp_path):
 
 def test_an_epoch_shows_each_tile_once_with_boxes_on_their_pixels(tmp_path):
     dataset = labelled(tmp_path, (paint(600, 330, OBJECTS) > 0) * np.uint8(255), OBJECTS)
-    sampler = TileSampler(dataset, Tiles(crop=256, overlap=100, scales=(0.5, 1, 1.5)))
+    sampler = TileSampler(
+        TrainingScenes(dataset), Tiles(crop=256, overlap=100, scales=(0.5, 1, 1.5))
+    )
     assert {tile.scale for tile in sampler.tiles} == {0.5, 1, 1.5}
     seen, read, flips = [], sampler._read, set()
     sampler._read = lambda tile: seen.append(tile) or read(tile)

@@ -25,6 +25,7 @@ from askew.training import loop
 from askew.training.checkpoint import load_checkpoint
 from askew.training.crops import CropSampler, Draw
 from askew.training.recipes import Cropping
+from askew.training.scenes import TrainingScenes
 
 QUICK = TINY_RCNN | {"crop": 128, "batch": 2, "epoch_steps": 8}
 
@@ -143,7 +144,9 @@ def test_the_papers_phases_resume_to_the_unbroken_run(drawn, tmp_path, monkeypat
 
 def test_an_idle_upright_head_teaches_the_other_parts_nothing(drawn):
     network = tiny(6, fusion="head", pde=False)
-    batch = CropSampler(read_splits(drawn)["train"], Cropping(crop=128)).draw(2, Draw(0))
+    batch = CropSampler(TrainingScenes(read_splits(drawn)["train"]), Cropping(crop=128)).draw(
+        2, Draw(0)
+    )
     assert all(network.losses(*batch)[f"{p}_class"] > 0 for p in ("head", "upright_head", "mixing"))
     network.upright_head.eval(), network.mixing.eval()
     losses = network.losses(*batch)

@@ -44,11 +44,11 @@ def test_sixteen_bits_get_one_scaling_for_every_window(tmp_path, driver):
         np.repeat(np.uint16([0, 300, 1200, 3900]), 100)[None, :, None].repeat(50, 0).repeat(4, 2)
     )
     for scene in (
-        open_scene(write_raster(tmp_path / "a", values, driver=driver)),
+        open_scene(write_raster(tmp_path / "a", values, driver=driver), (1, 2, 3)),
         ArrayScene(values),
     ):
         windows = [scene.read(Window(x, 0, 100, 50)) for x in (100, 200, 300)]
-        assert [np.unique(window).tolist() for window in windows] == [[0], [64], [255]]
+        assert [np.unique(window).tolist() for window in windows] == [[1], [65], [255]]
 
 
 def test_exif_orientation_gives_the_displayed_frame(tmp_path):

@@ -1,9 +1,10 @@
 import shutil
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pytest
 import torch
-from helpers import make_card, write
+from helpers import make_card, write, write_raster
 from torch import nn
 
 import askew
@@ -219,3 +220,34 @@ def test_schedules():
     cosine = Phase(lr=1, schedule="cosine", warmup=0.1, final_lr=0)
     assert [cosine.rate(done, 0) for done in (0, 0.5, 1)] == pytest.approx([0.01, 0.5, 0])
     assert TWO_PHASES.phase_at(0.5) == (1, 0.25)
+
+
+@pytest.mark.parametrize(("model", "recipe"), [(TINY, "fast"), ("yolo11n-obb", "paper")])
+def test_five_bands_train_and_detect_and_the_ground_resolution_is_recorded(
+    tmp_path, monkeypatch, model, recipe
+):
+    if model is TINY:
+        monkeypatch.undo()
+    pixels = np.random.default_rng(0).integers(1, 4000, (96, 128, 6), np.uint16)
+    for name in "ab":
+        write_raster(
+            write(tmp_path / f"data/{name}.txt", "9 9 50 9 50 30 9 30 a").with_suffix(".tif"),
+            pixels,
+        )
+    settings = {"accumulate": 1, "validations": 1} | ({"overlap": 0} if recipe == "paper" else {})
+    options = {"model": model, "recipe": recipe, "epochs": 1, "settings": settings}
+    run = train(tmp_path / "data", tmp_path / "run", bands=[6, 1, 2, 3, 4], **options)
+    detector = askew.load(run)
+    assert detector.card.bands == tuple("61234") and detector.card.gsd == (0.5, 0.5)
+    assert len(askew.detect(tmp_path / "data/a.tif", detector, score=1e-4))
+    with pytest.raises(AskewError, match="has 3 band"):
+        askew.detect(pixels[..., :3], detector)
+
+
+@pytest.mark.parametrize("count", [2, 4])
+def test_more_bands_begin_as_the_colours_did(count):
+    network, grey = Tiny(1, TinySettings(), False).eval(), torch.randint(256, (1, 32, 32, 1))
+    network.mean, network.std = (100,) * 3, (50,) * 3
+    before = network(grey.expand(-1, -1, -1, 3))
+    network.take_channels(count)
+    torch.testing.assert_close(network(grey.expand(-1, -1, -1, count)), before)

@@ -31,6 +31,7 @@ from askew.training.mosaics import MosaicSampler
 from askew.training.optimisers import build_optimisers, follow_schedule
 from askew.training.presets import configure
 from askew.training.recipes import Mosaics, Phase, Recipe
+from askew.training.scenes import TrainingScenes
 
 BOTH = ["yolo11n-obb", "rotated-yolo11n"]
 
@@ -222,7 +223,7 @@ def test_accumulated_batches_make_the_step_of_one_large_batch():
 
 def test_mosaics_keep_boxes_on_their_pixels_and_stop_near_the_end(tmp_path):
     dataset = labelled(tmp_path, (paint(600, 330, OBJECTS) > 0) * np.uint8(255), OBJECTS)
-    sampler = MosaicSampler(dataset, Mosaics(crop=256, overlap=0, hsv=(0, 0, 0)))
+    sampler = MosaicSampler(TrainingScenes(dataset), Mosaics(crop=256, overlap=0, hsv=(0, 0, 0)))
     counts = {0.9: [], 0.95: []}
     for step, done in enumerate(list(counts) * 40):
         (pixels,), objects = sampler.draw(1, Draw(step=step, done=done))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from askew.support.errors import AskewError, AskewWarning
 
 if TYPE_CHECKING:
-    from askew.api import detect, evaluate, export, load, train
+    from askew.api import convert, detect, evaluate, export, inspect, load, train
     from askew.detection.results import Detections
     from askew.geometry.boxes import Boxes
     from askew.geometry.overlap import iou
@@ -22,9 +22,11 @@ __all__ = [
     "Boxes",
     "Detections",
     "Labels",
+    "convert",
     "detect",
     "evaluate",
     "export",
+    "inspect",
     "iou",
     "load",
     "nms",

@@ -4,30 +4,33 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from askew.card import INT8_FILE, ONNX_FILE, SHIPPED, WEIGHTS_FILE, Card, model_file
 from askew.detection.merging import Merging
 from askew.detection.outputs import read_detections
-from askew.detection.pipeline import DEFAULT_SCORE, detect_scenes
+from askew.detection.pipeline import DEFAULT_SCORE, Search
 from askew.detection.results import Detections
+from askew.detection.survey import Viewing, files, survey, survey_mosaic
 from askew.detection.windows import Tiling
 from askew.evaluation.scoring import Evaluation, score
 from askew.labels.datasets import read_truth
 from askew.labels.types import spaceless
 from askew.scenes.array import ArrayScene
-from askew.scenes.scene import Scene
-from askew.scenes.sources import find_scenes, open_scenes
+from askew.scenes.bands import channels, parse_bands
+from askew.scenes.sources import IMAGE_SUFFIXES, find_scenes
 from askew.support.errors import AskewError
-from askew.support.files import PathLike, check_writable
+from askew.support.files import PathLike, check_writable, existing
 from askew.support.progress import bar
 from askew.support.settings import require
 
 if TYPE_CHECKING:
+    from askew.conversion import Conversion
     from askew.detection.detector import Detector
     from askew.models.network import Architecture
     from askew.training.run import Run
@@ -101,6 +104,10 @@ def detect(
     *,
     score: float = DEFAULT_SCORE,
     classes: Sequence[str] | None = None,
+    bands: str | Sequence[int] | None = None,
+    gsd: float | None = None,
+    aoi: PathLike | None = None,
+    mosaic: bool = False,
     window: int | None = None,
     overlap: int | None = None,
     tta: bool = False,
@@ -109,34 +116,46 @@ def detect(
     edge_margin: float = Merging.edge_margin,
     progress: bool = False,
 ) -> Detections:
-    """Find objects in an (H, W, C) RGB array, an image file, a folder, or a list of paths.
+    """Find objects in an (H, W, C) array, an image file, a folder, or a list of paths.
 
-    Boxes scoring under `score`, or not of `classes`, are left out. `window` and `overlap`,
-    in pixels, default to what the model asks for. `tta` searches three scales at four quarter
-    turns. `merge="nms"` joins windows and passes by NMS alone. A box within `edge_margin` pixels
-    of a window's inner side has its score multiplied by `edge_factor`.
+    Boxes scoring under `score`, not of `classes`, or centred outside the polygons in the file
+    `aoi`, are left out. `bands` count from 1. `gsd` states the metres that a pixel spans. With
+    `mosaic`, the files are sheets of one scene. Of several scenes, one that cannot be read gives
+    a warning and an entry in the result's `failed`.
+
+    `window` and `overlap`, in pixels, default to what the model asks for. `tta` searches three
+    scales at four quarter turns. `merge="nms"` joins windows and passes by NMS alone. A box within
+    `edge_margin` pixels of a window's inner side has its score multiplied by `edge_factor`.
     """
     require(0 < score <= 1, f"score={score}: give a value above 0 and at most 1, such as 0.25.")
     merging = Merging(method=merge, edge_factor=edge_factor, edge_margin=edge_margin)
-    scenes: Iterable[tuple[str, Scene]]
-    if isinstance(scene, np.ndarray):
-        scenes, count = [("array", ArrayScene(scene))], 1
-    else:
-        paths = find_scenes(_paths(scene))
-        scenes, count = open_scenes(paths), len(paths)
+    paths = {} if isinstance(scene, np.ndarray) else find_scenes(_paths(scene))
+    require(bool(paths) or not mosaic, "mosaic needs georeferenced files.")
     detector = load(model) if isinstance(model, str | os.PathLike) else model
-    wanted = None if classes is None else _labels_of(classes, detector.card)
-    tiling = Tiling.for_model(detector.card.running, window, overlap, tta=tta)
+    card, area = detector.card, None
+    chosen = parse_bands(card.bands if bands is None else bands)
+    require(
+        channels(chosen) == channels(card.bands),
+        f"bands={_as_text(chosen)}: this model takes {channels(card.bands)} bands.",
+    )
+    wanted = None if classes is None else _labels_of(classes, card)
+    if aoi is not None:
+        from askew.scenes.area import Area
+
+        area = Area(existing(aoi))
+    viewing = Viewing(gsd=gsd, known=card.gsd, area=area)
+    search = Search(
+        detector, Tiling.for_model(card.running, window, overlap, tta=tta), merging, score
+    )
     with bar("Detecting", shown=progress) as display:
-        results = detect_scenes(
-            scenes,
-            detector,
-            tiling,
-            merging,
-            score,
-            lambda done, name: display.show(done / count, name),
-        )
-        found = Detections(results, detector.card.classes)
+        if isinstance(scene, np.ndarray):
+            source = ("The array", partial(ArrayScene, scene, chosen))
+            found = survey({"array": source}, search, viewing, display.show)
+        elif mosaic:
+            found = survey_mosaic(paths, chosen, search, viewing, display.show)
+        else:
+            found = survey(files(paths, chosen), search, viewing, display.show)
+    found.inputs = [*paths.values(), *([area.path] if area else [])]
     return found if wanted is None else found.where(lambda boxes: np.isin(boxes.labels, wanted))
 
 
@@ -161,13 +180,48 @@ def evaluate(
     """Score detections, or anything they were saved as, against labels.
 
     `metric` is `dota` or `coco`. `images` is the folder of the images, needed only for YOLO-OBB
-    labels that lie apart from them. Of a data set with splits, the validation split is scored.
+    or vector labels that lie apart. Of a data set with splits, the validation split is scored.
     """
     dataset = read_truth(truth, images)
     table = (
         detections.table() if isinstance(detections, Detections) else read_detections(detections)
     )
     return score(dataset, table, metric)
+
+
+def convert(
+    source: PathLike,
+    target: PathLike,
+    *,
+    from_format: str | None = None,
+    to_format: str | None = None,
+    images: PathLike | None = None,
+) -> Conversion:
+    """Write labels or detections in another format, and count what it could not carry.
+
+    `from_format` picks among the formats in one folder. `to_format` defaults by suffix: `.json`
+    is COCO, `.xml` CVAT, `.geojson` GeoJSON, and a folder DOTA. `images` is the images' folder.
+    """
+    from askew import conversion
+
+    folder = None if images is None else existing(images)
+    return conversion.convert(Path(source), Path(target), from_format, to_format, folder)
+
+
+def inspect(what: PathLike, *, images: PathLike | None = None) -> dict[str, Any]:
+    """Describe a model, a scene or a data set. A data set's report lists its `problems`."""
+    from askew import inspection
+
+    path = Path(what)
+    files = (WEIGHTS_FILE, ONNX_FILE, INT8_FILE)
+    is_model = path.suffix.lower() in (".onnx", ".safetensors") or (
+        what in SHIPPED and not path.exists()
+    )
+    if is_model or any((path / name).is_file() for name in files):
+        return inspection.describe_model(load(model_file(what, *files[::-1])).card)
+    if existing(path).is_file() and path.suffix.lower() in IMAGE_SUFFIXES:
+        return inspection.describe_scene(path)
+    return inspection.describe_data(path, None if images is None else existing(images))
 
 
 def train(
@@ -177,6 +231,7 @@ def train(
     model: str | Architecture | None = None,
     init: PathLike | None = None,
     val: PathLike | None = None,
+    bands: str | Sequence[int] | None = None,
     epochs: int | None = None,
     minutes: float | None = None,
     recipe: str | None = None,
@@ -191,7 +246,8 @@ def train(
     The defaults are `model="askew-n"`, `recipe="fast"`, `seed=0` and `init="imagenet"`, or
     `"scratch"` for a YOLO11.
     Without `val`, the data's validation split is used, or scenes are held out; `val="none"`
-    trains on everything. `settings` overrides fields of the model or the recipe. With
+    trains on everything. `bands`, counted from 1, replace the scenes' colours.
+    `settings` overrides fields of the model or the recipe. With
     `resume`, the run continues as it was started, and `data` may be None.
     """
     _need_train_extra("Training", "onnx", "onnxscript", "onnxruntime")
@@ -210,6 +266,7 @@ def train(
         val=None if val is None else str(val),
         model=name,
         init=None if init is None else str(Path(init)),
+        bands=None if bands is None else _as_text(parse_bands(bands)),
         recipe=recipe,
         epochs=epochs,
         minutes=minutes,
@@ -243,11 +300,13 @@ def export(model: PathLike, out: PathLike, *, int8: PathLike | None = None) -> P
     from askew.models.weights import load_network
     from askew.training.crops import calibration_crops
     from askew.training.data import NO_VALIDATION, load_data
+    from askew.training.scenes import TrainingScenes
 
     network, card = load_network(source)
     crops = None
     if int8 is not None:
         data = load_data([str(Path(int8))], NO_VALIDATION, 0, 0)
-        crops = calibration_crops(data.train, network.calibration_crops)
+        scenes = TrainingScenes(data.train, parse_bands(card.bands))
+        crops = calibration_crops(scenes, network.calibration_crops)
     export_onnx(network, card, target, crops)
     return target

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from askew.scenes.bands import RGB
 from askew.support.errors import AskewError
 from askew.support.files import PathLike
 from askew.support.settings import from_plain
@@ -46,7 +47,8 @@ class Card:
     architecture: str
     settings: dict[str, Any]
     classes: tuple[str, ...]
-    bands: tuple[str, ...] = ("red", "green", "blue")
+    bands: tuple[str, ...] = RGB
+    """The scenes' colours, or else the numbers of the bands that it was trained on."""
     mean: tuple[float, ...]
     std: tuple[float, ...]
     """The network itself subtracts `mean` from its 0-255 input and divides by `std`."""

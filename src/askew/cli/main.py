@@ -11,7 +11,9 @@ import click
 from click import argument, option
 
 import askew
-from askew.support.errors import AskewError, AskewWarning
+from askew.support.errors import AskewError, AskewWarning, from_system, some
+
+_SOME_FAILED = 3
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
@@ -26,11 +28,15 @@ def app() -> None:
     "-o",
     "--output",
     metavar="OUT",
-    help=".geojson, .csv, or a folder or .zip of DOTA Task 1 files.",
+    help=".geojson, .gpkg, .parquet, .csv, or a folder or .zip of DOTA Task 1 files.",
 )
 @option("--model", default="askew-n", help="A shipped model, a model file or a run folder.")
 @option("--score", type=float, help="Lowest score kept.  [default: 0.25; 0.02 for Task 1 files]")
 @option("--classes", help="Keep only these, as ship,harbor.")
+@option("--bands", metavar="3,2,1", help="The bands to use.  [default: red, green and blue]")
+@option("--gsd", type=float, metavar="METRES", help="The ground that a pixel spans, if not known.")
+@option("--aoi", metavar="FILE", help="Search only within the polygons of this vector file.")
+@option("--mosaic", is_flag=True, help="Treat the scenes as adjoining sheets of one.")
 @option("--window", type=int, help="Largest side of a window, in pixels.")
 @option("--overlap", type=int, help="Least overlap of windows, in pixels.")
 @option(
@@ -54,24 +60,31 @@ def detect(
     """Find objects in scenes of any size.
 
     A SCENE is an image or a folder of them. Without -o, the boxes are printed as CSV.
+    The exit status is 3 if some scenes could not be read and the rest were searched.
     """
     from askew.cli.reports import print_counts
     from askew.detection import outputs
     from askew.detection.pipeline import DEFAULT_SCORE, SCORING_SCORE
 
     detector = askew.load(model, device=device, precision=precision)
-    kind = None if output is None else outputs.check_output(output, detector.card.classes)[1]
+    inputs = [Path(path) for path in (*scenes, search["aoi"]) if path and Path(path).is_file()]
+    kind = output and outputs.check_output(output, detector.card.classes, inputs)[1]
     if score is None:
         score = SCORING_SCORE if kind in ("task1", "zip") else DEFAULT_SCORE
     wanted = None if classes is None else classes.split(",")
     found = askew.detect(scenes, detector, score=score, classes=wanted, progress=True, **search)
-    if output is None:
+    if output:
+        found.save(output)
+        print_counts(found, detector.card, output)
+    else:
         outputs.write_csv(sys.stdout, found.rows())
-        return
-    found.save(output)
-    print_counts(found, detector.card, output)
-    if kind == "geojson" and not any(scene.georeference for scene in found.scenes):
+    if kind in ("geojson", "gpkg", "parquet") and not any(s.georeference for s in found.scenes):
         print("note: no scene is georeferenced, so the outlines are in pixels.", file=sys.stderr)
+    if found.failed:
+        print(
+            f"error: {len(found.failed)} scene(s) skipped: {some(found.failed)}.", file=sys.stderr
+        )
+        sys.exit(_SOME_FAILED)
 
 
 @app.command()
@@ -88,6 +101,7 @@ def detect(
     "  [default: imagenet; scratch for YOLO11]",
 )
 @option("--val", metavar="DATA|none", help="Validation data.  [default: DATA's own, or held out]")
+@option("--bands", metavar="1,2,3,4", help="The bands to learn from.  [default: the colours]")
 @option("--epochs", type=int, help="How long to train.  [default: the recipe's, mostly 12]")
 @option("--minutes", type=float, help="Fit the schedule to this time instead.")
 @option("--recipe", help="fast, or the model's published one, paper.  [default: fast]")
@@ -98,7 +112,7 @@ def detect(
 def train(data: tuple[str, ...], output: str, changes: tuple[str, ...], **options: Any) -> None:
     """Train a model on your own labels.
 
-    DATA is a DOTA or YOLO-OBB folder, or a data.yaml. Scenes need no tiling.
+    DATA is a labelled folder, a label file or a data.yaml. Scenes need no tiling.
     """
     for change in changes:
         if "=" not in change:
@@ -112,12 +126,12 @@ def train(data: tuple[str, ...], output: str, changes: tuple[str, ...], **option
 @argument("truth")
 @argument("detections")
 @option("--metric", default="dota", help="dota, or coco for AP over IoU 0.5 to 0.95.")
-@option("--images", metavar="DIR", help="The images, if they lie apart from YOLO-OBB labels.")
+@option("--images", metavar="DIR", help="The images, if they lie apart from the labels.")
 @option("--json", "as_json", is_flag=True, help="Print JSON, in fractions of one.")
 def evaluate(truth: str, detections: str, metric: str, images: str | None, as_json: bool) -> None:
     """Score detections against labels, on whole scenes.
 
-    TRUTH is a DOTA or YOLO-OBB folder, or a data.yaml. DETECTIONS is anything that detect writes.
+    TRUTH is a labelled folder, a label file or a data.yaml. DETECTIONS is what detect writes.
     """
     from askew.cli.reports import print_evaluation
 
@@ -128,6 +142,44 @@ def evaluate(truth: str, detections: str, metric: str, images: str | None, as_js
         print_evaluation(result)
     for note in result.notes:
         print(f"note: {note}", file=sys.stderr)
+
+
+@app.command()
+@argument("source", metavar="SRC")
+@argument("target", metavar="DST")
+@option("--from", "from_format", metavar="FORMAT", help="Read only this.  [default: by content]")
+@option(
+    "--to",
+    "to_format",
+    metavar="FORMAT",
+    help="dota, yolo-obb, coco, cvat, label-studio or geojson.  [default: by DST's suffix]",
+)
+@option("--images", metavar="DIR", help="The images, if they lie apart from the labels.")
+def convert(source: str, target: str, **options: Any) -> None:
+    """Write labels or detections in another format.
+
+    SRC is what detect wrote, or labels as dota, yolo-obb, coco, cvat, label-studio, labelme,
+    rolabelimg, hrsc, dior, fair1m or geojson, which stands for any vector file.
+    """
+    done = askew.convert(source, target, **options)
+    print(
+        f"Wrote {done.objects:,} objects in {done.images:,} image(s) to {target} "
+        f"({done.source_format} to {done.target_format})."
+    )
+    for what, count in done.lost.items():
+        print(f"note: {count:,} {what}.", file=sys.stderr)
+
+
+@app.command()
+@argument("what", metavar="DATA|MODEL|SCENE")
+@option("--images", metavar="DIR", help="The images, if they lie apart from the labels.")
+@option("--json", "as_json", is_flag=True, help="Print JSON, with every problem listed.")
+def inspect(what: str, images: str | None, as_json: bool) -> None:
+    """Describe a data set, model or scene, and find what would spoil training."""
+    from askew.cli.reports import print_inspection
+
+    report = askew.inspect(what, images=images)
+    print(json.dumps(report, indent=2)) if as_json else print_inspection(report)
 
 
 @app.command()
@@ -168,5 +220,4 @@ def main() -> None:
     except AskewError as error:
         sys.exit(f"error: {error}")
     except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        sys.exit(f"error: {place}{error.strerror or error}.")
+        sys.exit(f"error: {from_system(error)}")

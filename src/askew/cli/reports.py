@@ -1,7 +1,7 @@
 """What the commands print."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
@@ -13,6 +13,8 @@ from askew.evaluation.scoring import Evaluation
 
 if TYPE_CHECKING:
     from askew.demo import Demo
+
+_LISTED = 5
 
 
 def _print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -49,6 +51,43 @@ def print_evaluation(result: Evaluation) -> None:
         ),
     )
     print(f"\nmAP {100 * result.map:.2f} ({result.rule})")
+
+
+def print_inspection(report: dict[str, Any]) -> None:
+    from askew.inspection import PROBLEMS
+
+    if report["kind"] != "data":
+        _print_fields(report)
+        return
+    splits = report["splits"]
+    for name, summary in splits.items():
+        print(f"{name}:")
+        _print_fields({key: value for key, value in summary.items() if key != "classes"}, "  ")
+    names = dict.fromkeys(name for summary in splits.values() for name in summary["classes"])
+    counts = ([n, *(f"{s['classes'].get(n, 0):,}" for s in splits.values())] for n in names)
+    print()
+    _print_table(("class", *splits), counts)
+    print()
+    for note in report["notes"]:
+        print(f"note: {note}")
+    for kind, places in report["problems"].items():
+        print(f"{len(places):,} x {PROBLEMS[kind]}:", *places[:_LISTED], sep="\n  ")
+        if len(places) > _LISTED:
+            print("  ... --json lists them all")
+    if not report["problems"]:
+        print("No problems found.")
+
+
+def _print_fields(fields: dict[str, Any], indent: str = "") -> None:
+    for key, value in fields.items():
+        if isinstance(value, dict) and len(str(value)) > 70:
+            print(f"{indent}{key}:")
+            _print_fields(value, f"{indent}  ")
+        elif isinstance(value, dict | list | tuple):
+            items = (f"{k} {v}" for k, v in value.items()) if isinstance(value, dict) else value
+            print(f"{indent}{key}: {', '.join(map(str, items)) or 'none'}")
+        elif value is not None:
+            print(f"{indent}{key}: {value}")
 
 
 def print_demo(demo: "Demo") -> None:

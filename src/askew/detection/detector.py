@@ -16,6 +16,6 @@ class Detector(Protocol):
     def __call__(self, windows: np.ndarray, score: float) -> list[Boxes]:
         """Return each window's candidates that reach `score`, in its pixels, before any NMS.
 
-        `windows` is (B, H, W, 3) uint8, with sides that are multiples of the card's stride.
+        `windows` is (B, H, W, C) uint8, with sides that are multiples of the card's stride.
         """
         ...

@@ -1,7 +1,6 @@
 """The files that detections are saved in, and reading them back to be scored."""
 
 import csv
-import io
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,19 +11,22 @@ import numpy as np
 
 from askew.geometry.boxes import Boxes
 from askew.labels import task1
+from askew.labels.documents import parse_csv, parse_json
 from askew.labels.text import is_number
 from askew.labels.types import DetectionTable
 from askew.support.errors import AskewError
-from askew.support.files import PathLike, atomic_text, check_writable, existing, read_text
+from askew.support.files import PathLike, atomic_text, check_writable, existing, visible_entries
 
 Row = dict[str, Any]
-Kind = Literal["geojson", "csv", "task1", "zip"]
+Kind = Literal["geojson", "gpkg", "parquet", "csv", "task1", "zip"]
 
-COLUMNS = ("image", "class", "score", "cx", "cy", "w", "h", "angle", "lon", "lat")
-_REQUIRED = COLUMNS[:8]
+_REQUIRED = ("image", "class", "score", "cx", "cy", "w", "h", "angle")
+COLUMNS = (*_REQUIRED, "lon", "lat", "length_m", "width_m", "bearing")
 _KINDS: dict[str, Kind] = {
     ".geojson": "geojson",
     ".json": "geojson",
+    ".gpkg": "gpkg",
+    ".parquet": "parquet",
     ".csv": "csv",
     ".zip": "zip",
     "": "task1",
@@ -32,19 +34,21 @@ _KINDS: dict[str, Kind] = {
 _FORMULA = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
-def check_output(path: PathLike, names: Sequence[str]) -> tuple[Path, Kind]:
+def check_output(
+    path: PathLike, names: Sequence[str], inputs: Sequence[Path] = ()
+) -> tuple[Path, Kind]:
     """Tell an output's format from its name, and refuse one that could not be written."""
     target = Path(path)
     is_folder = target.is_dir() or os.fspath(path).endswith(("/", os.sep))
     kind = "task1" if is_folder else _KINDS.get(target.suffix.lower())
     if kind is None:
         raise AskewError(
-            f"{path}: cannot write {target.suffix} files. Use .geojson or .csv or, "
-            "for Task 1 files, .zip or a name that ends with /."
+            f"{path}: cannot write {target.suffix} files. Use .geojson, .gpkg, .parquet or .csv "
+            "or, for Task 1 files, .zip or a name that ends with /."
         )
     if kind == "task1":
         task1.check_folder(target, names)
-    check_writable(target / "Task1" if kind == "task1" else target)
+    check_writable(target / "Task1" if kind == "task1" else target, inputs)
     return target, kind
 
 
@@ -62,12 +66,18 @@ def save_csv(path: Path, rows: Iterable[Row]) -> None:
         write_csv(file, rows)
 
 
-def save_geojson(path: Path, features: Iterable[dict[str, Any]]) -> None:
-    with atomic_text(path) as file:
-        file.write('{"type": "FeatureCollection", "features": [')
-        for index, feature in enumerate(features):
-            file.write(f"{',' if index else ''}\n{json.dumps(feature)}")
-        file.write("\n]}\n")
+def save_layer(
+    path: Path, kind: Kind, crs: Any, shapes: Sequence[Any], rows: Sequence[Row]
+) -> None:
+    import shapely
+
+    from askew.scenes import layers
+
+    types = dict.fromkeys(COLUMNS, float) | dict.fromkeys(COLUMNS[:2], object)
+    columns = {key: np.array([row.get(key) for row in rows], kind) for key, kind in types.items()}
+    geometries = shapely.from_geojson(np.array([s and json.dumps(s) for s in shapes], object))
+    save = layers.save_geopackage if kind == "gpkg" else layers.save_parquet
+    save(path, crs, geometries, columns)
 
 
 def read_detections(source: PathLike) -> DetectionTable:
@@ -78,10 +88,16 @@ def read_detections(source: PathLike) -> DetectionTable:
     kind = _KINDS.get(path.suffix.lower())
     if kind == "zip":
         return task1.read_zip(path)
-    if kind not in ("csv", "geojson"):
-        raise AskewError(f"{path}: not detections. Give .geojson, .csv, .zip or Task1_<class>.txt.")
+    readers = {
+        "csv": _csv_rows,
+        "geojson": _geojson_rows,
+        "gpkg": _layer_rows,
+        "parquet": _layer_rows,
+    }
+    if kind not in readers:
+        raise AskewError(f"{path}: not detections. Give what detect wrote, or Task1_<class>.txt.")
     images, classes, numbers = [], [], []
-    for place, row in _csv_rows(path) if kind == "csv" else _geojson_rows(path):
+    for place, row in readers[kind](path):
         for key in _REQUIRED:
             if row.get(key) in (None, ""):
                 raise AskewError(f"{place}: no {key}. Each row needs {', '.join(_REQUIRED)}.")
@@ -97,29 +113,34 @@ def read_detections(source: PathLike) -> DetectionTable:
 
 
 def _csv_rows(path: Path) -> Iterator[tuple[str, Row]]:
-    text = read_text(path)
-    heading = text.lstrip().partition("\n")[0]
-    reader = csv.reader(io.StringIO(text), delimiter=max(",;\t", key=heading.count))
-    header: list[str] = []
-    try:
-        for cells in ([cell.strip() for cell in cells] for cells in reader):
-            if header and any(cells):
-                unguarded = (cell.removeprefix("'") for cell in cells)
-                yield f"{path}:{reader.line_num}", dict(zip(header, unguarded, strict=False))
-            elif set(_REQUIRED) <= {cell.lower() for cell in cells}:
-                header = [cell.lower() for cell in cells]
-    except csv.Error as error:
-        raise AskewError(f"{path}:{reader.line_num}: not valid CSV ({error}).") from None
-    if not header:
+    rows = parse_csv(path, _REQUIRED)
+    if rows is None:
         raise AskewError(f"{path}: needs a header row with {', '.join(_REQUIRED)}.")
+    for line, row in rows:
+        yield f"{path}:{line}", {key: cell.removeprefix("'") for key, cell in row.items()}
 
 
 def _geojson_rows(path: Path) -> Iterator[tuple[str, Row]]:
     try:
-        for number, feature in enumerate(json.loads(read_text(path))["features"], 1):
+        for number, feature in enumerate(parse_json(path)["features"], 1):
             properties = {key.lower(): value for key, value in feature["properties"].items()}
             yield f"{path}, feature {number}", properties
-    except json.JSONDecodeError as error:
-        raise AskewError(f"{path}:{error.lineno}: not valid JSON ({error.msg}).") from None
     except (KeyError, TypeError, AttributeError):
         raise AskewError(f"{path}: not a FeatureCollection. Give what detect wrote.") from None
+
+
+def _layer_rows(path: Path) -> Iterator[tuple[str, Row]]:
+    from askew.scenes.layers import read_layers
+
+    for layer in read_layers(path):
+        for row in range(len(layer.shapes)):
+            yield f"{path}, feature {row + 1}", {k: cells[row] for k, cells in layer.fields.items()}
+
+
+def holds_only_detections(path: Path) -> bool:
+    """Tell whether this is Task 1 output or askew's CSV, which no label reader takes."""
+    if path.is_dir():
+        return any(map(task1.is_task1, visible_entries(path)))
+    kind = _KINDS.get(path.suffix.lower())
+    is_csv = kind == "csv" and parse_csv(path, _REQUIRED) is not None
+    return is_csv or kind == "zip" or task1.is_task1(path)

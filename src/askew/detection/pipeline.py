@@ -3,80 +3,98 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from askew.detection.detector import Detector
 from askew.detection.merging import Merging, SceneMerge
-from askew.detection.results import SceneBoxes
 from askew.detection.windows import Tile, Tiling
-from askew.geometry.boxes import Boxes
+from askew.geometry.boxes import Boxes, points_in, probes
 from askew.scenes.scaled import ScaledScene
 from askew.scenes.scene import PADDING, Scene
+from askew.support.errors import AskewError, attempt
 from askew.support.threads import ahead
 
 DEFAULT_SCORE = 0.25
 SCORING_SCORE = 0.02
 """The threshold for detections that are to be scored, where weak ones still add recall."""
+_MOST_BLACK = 0.6
+"""A box with more of its area on black than this lies where the scene has no data."""
+_PROBES = probes(5)
+
+S = TypeVar("S", bound=Scene)
 
 
-class _Job(NamedTuple):
+@dataclass
+class _Job(Generic[S]):
     name: str
-    scene: Scene
+    scene: S
     merge: SceneMerge
-    tile: Tile
+    failed: bool = False
 
 
-def detect_scenes(
-    scenes: Iterable[tuple[str, Scene]],
-    detector: Detector,
-    tiling: Tiling,
-    merging: Merging,
-    score: float,
-    on_progress: Callable[[float, str], None] = lambda scenes_done, name: None,
-) -> Iterator[SceneBoxes]:
-    """Yield each named scene's boxes. Windows are read while earlier ones are in the network."""
-    lanes = threading.Semaphore(detector.lanes)
+class Search:
+    def __init__(self, detector: Detector, tiling: Tiling, merging: Merging, score: float) -> None:
+        self.detector = detector
+        self._tiling, self._merging, self._score = tiling, merging, score
+        self._lanes = threading.Semaphore(detector.lanes)
 
-    def jobs() -> Iterator[_Job]:
-        for name, scene in scenes:
-            tiles = tiling.plan(scene.width, scene.height)
-            merge = SceneMerge(tiles, detector.card.running, merging, score)
-            yield from (_Job(name, scene, merge, tile) for tile in tiles)
+    def run(
+        self, scenes: Iterable[tuple[str, S]], on_progress: Callable[[float, str], None]
+    ) -> Iterator[tuple[str, S, Boxes | AskewError]]:
+        """Yield each named scene with its boxes, or with the reason why it could not be read.
 
-    def search(pixels: np.ndarray, turns: int) -> Boxes:
+        Windows are read while earlier ones are in the network.
+        """
+
+        def windows() -> Iterator[tuple[_Job[S], Tile]]:
+            for name, scene in scenes:
+                tiles = self._tiling.plan(scene.width, scene.height)
+                merge = SceneMerge(tiles, self.detector.card.running, self._merging, self._score)
+                job = _Job(name, scene, merge)
+                yield from ((job, tile) for tile in tiles if not job.failed)
+
+        def work(window: tuple[_Job[S], Tile]) -> tuple[_Job[S], Boxes | AskewError]:
+            return window[0], attempt(self._window, *window)
+
+        finished = 0
+        with closing(ahead(work, windows(), self.detector.lanes + 1)) as results:
+            for job, boxes in results:
+                if job.failed:
+                    continue
+                if isinstance(boxes, AskewError):
+                    finished, job.failed = finished + 1, True
+                    yield job.name, job.scene, boxes
+                    continue
+                job.merge.add(boxes)
+                on_progress(finished + job.merge.added / len(job.merge.tiles), job.name)
+                if job.merge.added == len(job.merge.tiles):
+                    finished += 1
+                    yield job.name, job.scene, job.merge.result()
+
+    def _window(self, job: _Job[S], tile: Tile) -> Boxes:
+        scene = ScaledScene(job.scene, tile.scale)
+        if not scene.covers(tile.window.bounds) or _is_blank(pixels := scene.read(tile.window)):
+            return Boxes([], names=self.detector.card.classes)
+        padded = _padded(pixels, self._tiling)
+        boxes = job.merge.prepare(tile, [self._turned(padded, n) for n in range(tile.turns)])
+        points = points_in(boxes.xywha, _PROBES) * tile.scale - tile.window[:2]
+        x, y = points.clip(0, np.subtract(tile.window[2:], 1)).astype(int).T
+        return boxes[(~pixels[y, x].any(axis=2)).mean(axis=0) <= _MOST_BLACK]
+
+    def _turned(self, pixels: np.ndarray, turns: int) -> Boxes:
+        """Search a window after quarter turns anticlockwise, and turn its candidates back."""
         batch = np.ascontiguousarray(np.rot90(pixels, turns))[None]
-        with lanes:
+        with self._lanes:
             # A weak box may be the rest of a sure one, or a vote for it.
-            (candidates,) = detector(batch, min(score, SCORING_SCORE))
-        return _turned_back(candidates, turns, pixels.shape)
-
-    def run(job: _Job) -> tuple[_Job, Boxes]:
-        tile = job.tile
-        pixels = ScaledScene(job.scene, tile.scale).read(tile.window)
-        if _is_blank(pixels):
-            return job, Boxes([], names=detector.card.classes)
-        pixels = _padded(pixels, tiling)
-        return job, job.merge.prepare(tile, [search(pixels, n) for n in range(tile.turns)])
-
-    finished = 0
-    with closing(ahead(run, jobs(), detector.lanes + 1)) as results:
-        for (name, scene, merge, _), boxes in results:
-            merge.add(boxes)
-            on_progress(finished + merge.added / len(merge.tiles), name)
-            if merge.added == len(merge.tiles):
-                finished += 1
-                yield SceneBoxes(name, merge.result(), scene.georeference)
-
-
-def _turned_back(boxes: Boxes, turns: int, shape: tuple[int, ...]) -> Boxes:
-    """Undo `np.rot90(pixels, turns)`, which turns anticlockwise, for `pixels` of `shape`."""
-    for turn in reversed(range(turns)):
-        x, y, w, h, angle = boxes.xywha.T
-        xywha = np.column_stack([shape[1 - turn % 2] - y, x, w, h, angle + np.pi / 2])
-        boxes = Boxes(xywha, boxes.scores, boxes.labels, boxes.names)
-    return boxes
+            (boxes,) = self.detector(batch, min(self._score, SCORING_SCORE))
+        for turn in reversed(range(turns)):
+            x, y, w, h, angle = boxes.xywha.T
+            xywha = np.column_stack([pixels.shape[1 - turn % 2] - y, x, w, h, angle + np.pi / 2])
+            boxes = Boxes(xywha, boxes.scores, boxes.labels, boxes.names)
+        return boxes
 
 
 def _is_blank(pixels: np.ndarray) -> bool:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,14 +27,59 @@ class SceneBoxes:
     image: str
     boxes: Boxes
     georeference: Georeference | None = None
+    outlines: np.ndarray | None = None
+    """(N, 4, 2) pixel corners. Where pixels are not square, `boxes` are only fitted around them."""
+    gsd: float | None = None
+    """Metres a pixel, as the user stated them."""
+
+    @classmethod
+    def outlined(
+        cls, image: str, like: Boxes, outlines: np.ndarray, place: Georeference | None
+    ) -> SceneBoxes:
+        boxes = Boxes.from_corners(outlines, like.scores, like.labels, like.names)
+        return cls(image, boxes, place, outlines)
+
+    @property
+    def corners(self) -> np.ndarray:
+        return self.boxes.corners if self.outlines is None else self.outlines
+
+    def __getitem__(self, rows: np.ndarray) -> SceneBoxes:
+        return replace(self, boxes=self.boxes[rows], outlines=self.corners[rows])
+
+    def numbers(self) -> dict[str, np.ndarray]:
+        """Return those of the output's numeric columns that are known."""
+        xywha = self.boxes.xywha
+        known = [self.boxes.scores.round(6), *xywha.T[:4].round(3), xywha[:, 4].round(6)]
+        columns = dict(zip(outputs.COLUMNS[2:], known, strict=False))
+        if place := self.georeference:
+            columns["lon"], columns["lat"] = place.to_lonlat(xywha[:, :2]).T.round(8)
+            sides = place.metres(self.corners[:, [0, 1, 3]])[:, 1:]
+            lengths = np.linalg.norm(sides, axis=2)
+            east, north = sides[np.arange(len(sides)), lengths.argmax(axis=1)].T
+            columns["width_m"], columns["length_m"] = np.sort(lengths).T.round(3)
+            columns["bearing"] = np.degrees(np.arctan2(east, north)).round(2) % 180
+            columns["bearing"] = columns["bearing"].round(2)
+        elif self.gsd:
+            columns["length_m"], columns["width_m"] = (xywha.T[2:4] * self.gsd).round(3)
+        return {key: columns[key] for key in outputs.COLUMNS if key in columns}
 
 
 class Detections:
-    """The boxes found in one or more scenes, each scene's best first and in its own pixels."""
+    """The boxes found in one or more scenes, each scene's best first and in its own pixels.
 
-    def __init__(self, scenes: Iterable[SceneBoxes], names: Sequence[str]) -> None:
-        self.scenes = tuple(scenes)
-        self.names = tuple(names)
+    `failed` gives the reason for each scene that could not be read. `inputs` are never saved over.
+    """
+
+    def __init__(
+        self,
+        scenes: Iterable[SceneBoxes],
+        names: Sequence[str],
+        *,
+        failed: Mapping[str, str] | None = None,
+        inputs: Sequence[Path] = (),
+    ) -> None:
+        self.scenes, self.names = tuple(scenes), tuple(names)
+        self.failed, self.inputs = dict(failed or {}), inputs
 
     @cached_property
     def boxes(self) -> Boxes:
@@ -46,75 +92,80 @@ class Detections:
 
     def where(self, keep: Callable[[Boxes], np.ndarray]) -> Detections:
         """Keep the boxes for which `keep`, given a scene's boxes, returns a true mask."""
-        scenes = (replace(scene, boxes=scene.boxes[keep(scene.boxes)]) for scene in self.scenes)
-        return Detections(scenes, self.names)
+        scenes = (scene[keep(scene.boxes)] for scene in self.scenes)
+        return Detections(scenes, self.names, failed=self.failed, inputs=self.inputs)
 
     def counts(self) -> dict[str, int]:
         """Count the boxes of each class, most first."""
         return dict(Counter(self.boxes.classes).most_common())
 
     def table(self) -> DetectionTable:
-        boxes = self.boxes
-        return DetectionTable(self.images, boxes.classes, boxes.scores, boxes.corners, "detections")
+        corners = np.concatenate([np.empty((0, 4, 2)), *(scene.corners for scene in self.scenes)])
+        return DetectionTable(
+            self.images, self.boxes.classes, self.boxes.scores, corners, "detections"
+        )
 
     def rows(self) -> Iterator[outputs.Row]:
-        """Yield a dictionary for each box, with `lon` and `lat` if its scene is on the map."""
+        """Yield a dictionary for each box, with the fields that are known for its scene."""
         for scene in self.scenes:
-            boxes = scene.boxes
-            numbers = [
-                boxes.scores.round(6),
-                *boxes.xywha.T[:4].round(3),
-                boxes.xywha[:, 4].round(6),
-            ]
-            if scene.georeference:
-                numbers += list(scene.georeference.to_lonlat(boxes.xywha[:, :2]).T.round(8))
-            for name, values in zip(boxes.classes, np.transpose(numbers).tolist(), strict=True):
-                yield dict(zip(outputs.COLUMNS, (scene.image, name, *values), strict=False))
+            numbers = scene.numbers()
+            keys, table = ("image", "class", *numbers), np.transpose(list(numbers.values()))
+            for name, values in zip(scene.boxes.classes, table.tolist(), strict=True):
+                yield dict(zip(keys, (scene.image, name, *values), strict=True))
+
+    def _shapes(self, *, own_crs: bool) -> tuple[Any, list[dict[str, Any] | None]]:
+        """Return a CRS and each box's GeoJSON geometry in it. Without one, they are in pixels."""
+        from askew.scenes.georeference import WGS84
+        from askew.scenes.layers import closed_rings, geojson_shapes
+
+        places = [scene.georeference for scene in self.scenes if scene.georeference]
+        if places and len(places) < len(self.scenes):
+            plain = some(scene.image for scene in self.scenes if not scene.georeference)
+            warn(f"{plain}: not georeferenced like the rest, so their rows have no geometry.")
+        crs = None
+        if places:
+            crs = (
+                places[0].crs if own_crs and all(p.crs == places[0].crs for p in places) else WGS84
+            )
+        shapes: list[dict[str, Any] | None] = []
+        for scene in self.scenes:
+            place, corners = scene.georeference, scene.corners
+            if place:
+                corners = place.to_lonlat(corners) if crs == WGS84 else place.to_crs(corners, crs)
+            elif places:
+                shapes += [None] * len(corners)
+                continue
+            shapes += geojson_shapes(
+                closed_rings(corners if crs else corners.round(3), crs)[0], crs
+            )
+        return crs, shapes
 
     def _features(self) -> Iterator[dict[str, Any]]:
-        plain = [scene.image for scene in self.scenes if not scene.georeference]
-        mixed = 0 < len(plain) < len(self.scenes)
-        if mixed:
-            warn(f"{some(plain)}: not georeferenced like the rest, so their rows have no geometry.")
-        rows = self.rows()
-        for scene in self.scenes:
-            for ring in _rings(scene).tolist():
-                polygon = {"type": "Polygon", "coordinates": [ring]}
-                geometry = None if mixed and not scene.georeference else polygon
-                yield {"type": "Feature", "geometry": geometry, "properties": next(rows)}
+        for shape, row in zip(self._shapes(own_crs=False)[1], self.rows(), strict=True):
+            yield {"type": "Feature", "geometry": shape, "properties": row}
 
     @property
     def __geo_interface__(self) -> dict[str, Any]:
         return {"type": "FeatureCollection", "features": list(self._features())}
 
     def save(self, path: PathLike) -> None:
-        """Write `.geojson`, `.csv`, or DOTA Task 1 files in a folder or a `.zip`."""
-        target, kind = outputs.check_output(path, self.names)
+        """Write `.geojson`, `.gpkg`, `.parquet`, `.csv`, or Task 1 files in a folder or `.zip`."""
+        target, kind = outputs.check_output(path, self.names, self.inputs)
         if kind == "task1":
             task1.write(target, self.table(), self.names)
         elif kind == "zip":
             task1.write_zip(target, self.table(), self.names)
         elif kind == "csv":
             outputs.save_csv(target, self.rows())
+        elif kind == "geojson":
+            from askew.scenes.layers import save_geojson
+
+            save_geojson(target, self._features())
         else:
-            outputs.save_geojson(target, self._features())
+            outputs.save_layer(target, kind, *self._shapes(own_crs=True), list(self.rows()))
 
     def __len__(self) -> int:
         return sum(len(scene.boxes) for scene in self.scenes)
 
     def __repr__(self) -> str:
         return f"<Detections: {self.counts()} in {len(self.scenes)} scene(s)>"
-
-
-def _rings(scene: SceneBoxes) -> np.ndarray:
-    """Return (N, 5, 2) closed outlines, in WGS 84 and anticlockwise, or else in pixels."""
-    corners = scene.boxes.corners
-    if not scene.georeference:
-        return corners[:, [0, 1, 2, 3, 0]].round(3)
-    rings = scene.georeference.to_lonlat(corners)[:, [0, 1, 2, 3, 0]]
-    # A box on the antimeridian must not stretch the long way round.
-    rings[..., 0] -= 360 * np.round((rings[..., 0] - rings[:, :1, 0]) / 360)
-    a, b = rings[:, 2] - rings[:, 0], rings[:, 3] - rings[:, 1]
-    clockwise = a[:, 0] * b[:, 1] < a[:, 1] * b[:, 0]
-    rings[clockwise] = rings[clockwise, ::-1]
-    return rings.round(8)

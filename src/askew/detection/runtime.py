@@ -9,6 +9,7 @@ import numpy as np
 from askew.card import METADATA_KEY, Card
 from askew.detection.rewrites import fuse_pooling, use_winograd
 from askew.geometry.boxes import Boxes
+from askew.scenes.bands import channels
 from askew.support.errors import AskewError
 from askew.support.offline import no_telemetry
 
@@ -35,7 +36,7 @@ class OnnxDetector:
         key = ["framework", METADATA_KEY]
         text = model.get_rt_info(key).astype(str) if model.has_rt_info(key) else None
         self.card = Card.from_json(text, path)
-        model.reshape([1, -1, -1, 3])
+        model.reshape([1, -1, -1, channels(self.card.bands)])
         fuse_pooling(model)
         use_winograd(model)
         compiled = core.compile_model(model, "CPU", _CONFIG)

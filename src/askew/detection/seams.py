@@ -7,7 +7,7 @@ cuts nothing that another window could show, so it lies at infinity.
 import numpy as np
 
 from askew.detection.windows import Tile
-from askew.geometry.boxes import Boxes, points_in
+from askew.geometry.boxes import Boxes, points_in, probes
 from askew.geometry.overlap import quad_overlaps, share_inside
 
 _SLACK = 0.25
@@ -19,7 +19,7 @@ _AGREEMENT = 0.5
 """Two boxes are of one object if they reach this IoU on the ground that both windows see."""
 _ALL = 0.97
 _SQUARISH = 1.3
-_PROBES = np.stack(np.meshgrid(*[(np.arange(32) - 15.5) / 32] * 2), -1).reshape(-1, 2)
+_PROBES = probes(32)
 
 
 def claim(boxes: Boxes, tile: Tile) -> Boxes:

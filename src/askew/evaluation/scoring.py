@@ -11,7 +11,7 @@ import numpy as np
 from askew.detection.pipeline import SCORING_SCORE
 from askew.evaluation.rules import HIT, RULES, Pairs, Rule, average_precision
 from askew.geometry.overlap import quad_overlaps
-from askew.labels.types import Dataset, DetectionTable, spaceless
+from askew.labels.types import Dataset, DetectionTable, loose_name
 from askew.scenes.sources import IMAGE_SUFFIXES
 from askew.support.errors import AskewError, some
 
@@ -98,17 +98,15 @@ def _positions(names: Sequence[str], known: Sequence[str]) -> tuple[np.ndarray, 
     Failing an exact match, a name may differ in case or in `-` for `_`, or carry an image
     suffix, so long as only one known name fits.
     """
-
-    def loose(name: str) -> str:
-        return spaceless(name).casefold().replace("-", "_")
-
-    fits = Counter(map(loose, known))
-    loosely = {loose(name): i for i, name in enumerate(known) if fits[loose(name)] == 1}
+    fits = Counter(map(loose_name, known))
+    loosely = {loose_name(name): i for i, name in enumerate(known) if fits[loose_name(name)] == 1}
     exactly = {name: i for i, name in enumerate(known)}
     index = {}
     for name in set(names):
         bare = PurePath(name).stem if name.lower().endswith(IMAGE_SUFFIXES) else name
-        index[name] = exactly.get(name, loosely.get(loose(name), loosely.get(loose(bare), -1)))
+        index[name] = exactly.get(
+            name, loosely.get(loose_name(name), loosely.get(loose_name(bare), -1))
+        )
     positions = np.fromiter(map(index.__getitem__, names), int, len(names))
     return positions, sorted(name for name, position in index.items() if position < 0)
 

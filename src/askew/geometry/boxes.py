@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from askew.support.errors import AskewError
 
 _CORNER_SIGNS = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]])
+_MOST_ANGLES = 720
 
 
 class Boxes:
@@ -165,16 +166,44 @@ def points_in(xywha: np.ndarray, shares: np.ndarray) -> np.ndarray:
     return np.stack([cx + u * cos - v * sin, cy + u * sin + v * cos], axis=-1)
 
 
+def probes(count: int) -> np.ndarray:
+    """Return, for `points_in`, the centres of a box's `count` x `count` equal parts."""
+    return np.stack(np.meshgrid(*[(np.arange(count) + 0.5) / count - 0.5] * 2), -1).reshape(-1, 2)
+
+
 def fit_rectangles(quads: np.ndarray) -> np.ndarray:
     """Return the (N, 5) minimum-area rectangles of (N, 4, 2) points."""
     # The best rectangle lies along an edge of the hull, which is one of the six pairs.
     points = quads[..., 0] + 1j * quads[..., 1]
+    return _smallest(
+        points, np.angle(points[:, [1, 2, 3, 0, 2, 3]] - points[:, [0, 1, 2, 3, 0, 1]])
+    )
+
+
+def enclosing_corners(points: np.ndarray) -> np.ndarray:
+    """Return the (4, 2) corners of the minimum-area rectangle around (K, 2) points."""
+    ordered, hull = np.unique(points[:, 0] + 1j * points[:, 1]).tolist(), []
+    for side in (ordered, ordered[::-1]):
+        chain: list[complex] = []
+        for point in side:
+            while (
+                len(chain) > 1
+                and ((chain[-1] - chain[-2]).conjugate() * (point - chain[-1])).imag <= 0
+            ):
+                chain.pop()
+            chain.append(point)
+        hull += chain
+    angles = np.angle(np.diff(hull))[:: 1 + len(hull) // _MOST_ANGLES]
+    return Boxes(_smallest(np.array([hull]), angles[None])).corners[0]
+
+
+def _smallest(points: np.ndarray, angles: np.ndarray) -> np.ndarray:
+    """Fit (N, K) complex points at the best of their (N, A) angles."""
     origin = points[:, 0]
     local = points - origin[:, None]
-    angles = np.angle(local[:, [1, 2, 3, 0, 2, 3]] - local[:, [0, 1, 2, 3, 0, 1]])
     turned = local.T[:, :, None] * np.exp(-1j * angles)
     low = turned.real.min(axis=0) + 1j * turned.imag.min(axis=0)
     size = turned.real.max(axis=0) + 1j * turned.imag.max(axis=0) - low
-    best = np.arange(len(quads)), np.argmin(size.real * size.imag, axis=1)
+    best = np.arange(len(points)), np.argmin(size.real * size.imag, axis=1)
     centre = origin + (low[best] + size[best] / 2) * np.exp(1j * angles[best])
     return np.stack([centre.real, centre.imag, size[best].real, size[best].imag, angles[best]], 1)

@@ -2,42 +2,55 @@
 
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
 
 from askew.labels import yolo
+from askew.labels.formats import SUFFIXES, holds_detections
+from askew.labels.types import composed
 from askew.scenes.sources import images_in
-from askew.support.errors import AskewError, some
+from askew.support.errors import AskewError, attempt, some
 from askew.support.files import read_text, visible_entries
 
-_LABEL_FOLDERS = ("labeltxt", "labels", "annfiles", "annotations", "labeltxt-v1.0")
-_IMAGE_FOLDERS = ("images", "jpegimages", "imgs", "img")
-_SPLIT_FOLDERS = {"train": ("train", "trainval"), "val": ("val", "valid", "validation")}
+_LABEL_FOLDERS = ("labeltxt", "labels", "annfiles", "annotations", "labeltxt-v1.0", "labelxml")
+_IMAGE_FOLDERS = ("images", "jpegimages", "imgs", "img", "allimages")
+_SPLIT_FOLDERS = {
+    "train": ("train", "trainval"),
+    "val": ("val", "valid", "validation"),
+    "test": ("test",),
+}
 _NAME_LISTS = ("classes.txt", "obj.names")
-_NOT_LABELS = re.compile(r"(readme(\..*)?|licen[cs]e|classes|notes)", re.IGNORECASE)
+_NOT_LABELS = re.compile(
+    r"(readme(\..*)?|licen[cs]e|classes|notes|.*\.(aux|shp|tiff?))", re.IGNORECASE
+)
 
 
 @dataclass
 class Split:
-    """Label files and images, each keyed by the name that pairs them."""
+    """Label files, and images keyed by the name that pairs them."""
 
-    labels: dict[str, Path] = field(default_factory=dict)
+    labels: dict[Path, str] = field(default_factory=dict)
     images: dict[str, Path] = field(default_factory=dict)
     names: tuple[str, ...] = ()
+    root: Path | None = None
+    """Where to look further for an image that a label file names."""
+    partial: bool = False
+    """Whether the images are also those of other label files than these."""
 
     def add(self, labels: list[Path], images: list[Path]) -> None:
-        """Pair one folder's files by name. A name that an earlier folder took gets a prefix."""
-        taken = {p.stem for p in labels + images if p.stem in self.labels or p.stem in self.images}
+        """Name one folder's files by their stems. One that an earlier folder took gets a prefix."""
+        taken = {*self.labels.values(), *self.images}
         prefix = f"{images[0].parent.as_posix()}/" if images else ""
-        for known, paths in ((self.labels, labels), (self.images, images)):
-            for path in paths:
-                name = prefix + path.stem if path.stem in taken else path.stem
-                if known.setdefault(name, path) != path:
-                    raise AskewError(
-                        f"{path} and {known[name]} have the same name, so labels cannot be "
-                        "paired with images. Rename one."
-                    )
+        stems = {path: composed(path.stem) for path in labels + images}
+        names = {path: prefix * (stem in taken) + stem for path, stem in stems.items()}
+        self.labels |= {path: names[path] for path in labels}
+        for path in images:
+            if (other := self.images.setdefault(names[path], path)) != path:
+                raise AskewError(
+                    f"{path} and {other} have the same name, so labels cannot be "
+                    "paired with images. Rename one."
+                )
 
 
 def find_splits(path: Path, wanted: tuple[str, ...], images: Path | None) -> dict[str, Split]:
@@ -47,20 +60,52 @@ def find_splits(path: Path, wanted: tuple[str, ...], images: Path | None) -> dic
         if not config:
             raise AskewError(f"{path}: a data.yaml needs `names:`, the list of classes.")
         path = path.parent
-    elif path.is_file():
+    elif path.is_file() or path.suffix.lower() == ".gdb":
         split = _folder_split(path.parent, images)
-        image = {name: file for name, file in split.images.items() if name == path.stem}
-        return {wanted[0]: Split({path.stem: path}, image, split.names)}
+        return {wanted[0]: replace(split, labels={path: composed(path.stem)}, partial=True)}
     else:
         config = _config_in(path)
     if config and config.splits:
-        return {name: _listed_split(config, name) for name in wanted if name in config.splits}
+        listed = (name for name in wanted if name in config.splits)
+        # Many a data.yaml lists a test split that was never handed out.
+        return {k: _listed_split(config, k) for k in listed if k != "test" or _has_test(config)}
     names = config.names if config else ()
     holder = _child(path, _LABEL_FOLDERS) or path
     folders = {name: _child(holder, spellings) for name, spellings in _SPLIT_FOLDERS.items()}
-    if not any(folders.values()):
-        folders = {wanted[0]: path}
-    return {k: _folder_split(found, images, names) for k in wanted if (found := folders.get(k))}
+    files = _split_files(label_files(holder))
+    if files.keys() >= {"train", "val"}:
+        return {
+            k: Split({files[k]: files[k].stem}, root=images or path) for k in wanted if k in files
+        }
+    if not (folders["train"] or folders["val"]):
+        return {wanted[0]: _folder_split(path, images, names)}
+    return {
+        k: _folder_split(found, _within(images, k), names)
+        for k in wanted
+        if (found := folders.get(k))
+    }
+
+
+def _has_test(config: yolo.Config) -> bool:
+    return not any(isinstance(attempt(config.locate, e), AskewError) for e in config.splits["test"])
+
+
+def _within(images: Path | None, split: str) -> Path | None:
+    return images and (_child(images, _SPLIT_FOLDERS[split]) or images)
+
+
+def _split_files(files: list[Path]) -> dict[str, Path]:
+    """Find files named as COCO's `instances_train2017.json` is, if there is one to a split."""
+    found = {
+        split: [
+            f
+            for f in files
+            if f.suffix.lower() != ".txt"
+            and set(spellings) & set(re.split("[^a-z]+", f.stem.lower()))
+        ]
+        for split, spellings in _SPLIT_FOLDERS.items()
+    }
+    return {split: own[0] for split, own in found.items() if len(own) == 1}
 
 
 def _child(folder: Path, spellings: tuple[str, ...]) -> Path | None:
@@ -83,11 +128,12 @@ def _labels_for(image_folder: Path) -> Path:
     return _counterpart(image_folder, _IMAGE_FOLDERS, _LABEL_FOLDERS)
 
 
-def _label_files(folder: Path) -> list[Path]:
+def label_files(folder: Path) -> list[Path]:
     return [
         path
         for path in visible_entries(folder)
-        if path.suffix.lower() == ".txt" and not _NOT_LABELS.fullmatch(path.stem)
+        if path.suffix.lower() in SUFFIXES
+        if not (_NOT_LABELS.fullmatch(path.stem) or holds_detections(path))
     ]
 
 
@@ -96,8 +142,10 @@ def _folder_split(folder: Path, images: Path | None, names: tuple[str, ...] = ()
     images = images or _child(folder, _IMAGE_FOLDERS)
     images = images or _counterpart(folder, _LABEL_FOLDERS, _IMAGE_FOLDERS)
     labels = _child(labels, _LABEL_FOLDERS) or labels  # DOTA unpacks to labelTxt-v1.0/labelTxt
-    split = Split(names=names or _names_near(labels))
-    split.add(_label_files(labels), images_in(_child(images, _IMAGE_FOLDERS) or images))
+    # With no folder of images beside that of the labels, they may be anywhere above it.
+    above = images == folder and folder.absolute().name.lower() in _LABEL_FOLDERS
+    split = Split(names=names or _names_near(labels), root=folder / ".." if above else images)
+    split.add(label_files(labels), images_in(_child(images, _IMAGE_FOLDERS) or images))
     return split
 
 
@@ -107,7 +155,7 @@ def _listed_split(config: yolo.Config, name: str) -> Split:
         if place.is_dir():
             for folder in (place, *sorted(p for p in place.rglob("*") if p.is_dir())):
                 if images := images_in(folder):
-                    split.add(_label_files(_labels_for(folder)), images)
+                    split.add(label_files(_labels_for(folder)), images)
             continue
         lines = filter(None, map(str.strip, read_text(place).splitlines()))
         images = [place.parent / line.replace("\\", "/") for line in lines]

@@ -4,7 +4,6 @@ import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from typing import cast
 from urllib.parse import unquote
@@ -14,11 +13,10 @@ import numpy as np
 from askew.labels.text import format_numbers, read_rows, to_numbers
 from askew.labels.types import DetectionTable, spaceless
 from askew.support.errors import AskewError, some
-from askew.support.files import atomic, visible_entries
+from askew.support.files import atomic, escaped, visible_entries, write_texts
 
 _PREFIX = "Task1_"
 _MOST_UNPACKED = 2_000_000_000
-_ESCAPES = {ord(character): f"%{ord(character):02X}" for character in '%/\\:*?"<>|'}
 
 
 def is_task1(path: Path) -> bool:
@@ -26,7 +24,7 @@ def is_task1(path: Path) -> bool:
 
 
 def _file_name(name: str) -> str:
-    return f"{_PREFIX}{spaceless(name).translate(_ESCAPES)}.txt"
+    return f"{_PREFIX}{escaped(spaceless(name))}.txt"
 
 
 def read(path: Path) -> DetectionTable:
@@ -88,9 +86,7 @@ def check_folder(folder: Path, names: Sequence[str]) -> None:
 def write(folder: Path, table: DetectionTable, names: Sequence[str]) -> None:
     """Write a file for each of `names`. None replaces an old one until all are written."""
     check_folder(folder, names)
-    with ExitStack() as files:
-        for name, text in _texts(table, names).items():
-            files.enter_context(atomic(folder / name)).write_text(text, encoding="utf-8")
+    write_texts({folder / name: text for name, text in _texts(table, names).items()})
 
 
 def write_zip(path: Path, table: DetectionTable, names: Sequence[str]) -> None:

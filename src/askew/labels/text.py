@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from askew.labels.types import composed
 from askew.support.errors import AskewError
 from askew.support.files import read_text
 
@@ -15,7 +16,7 @@ Row = tuple[int, list[str]]
 def read_rows(path: Path) -> list[Row]:
     """Split a file's lines at spaces, tabs, commas or semicolons, leaving out blank ones."""
     rows = []
-    for number, line in enumerate(read_text(path).split("\n"), 1):
+    for number, line in enumerate(composed(read_text(path)).split("\n"), 1):
         fields = line.split()
         # Commas separate only where spaces do not, so that a name may hold one and a
         # decimal comma is reported rather than read as two numbers.

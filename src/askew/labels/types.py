@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from askew.geometry.boxes import Boxes, as_quads, per_box
+from askew.scenes.scene import Size
+from askew.scenes.sources import IMAGE_SUFFIXES, image_size
 from askew.support.errors import AskewError
+
+FLAT = 1e-3
+"""A box no wider than this, in pixels, has no area."""
+_TILE_SUFFIX = re.compile(r"(__[\d.]+__\d+___\d+|-x\d+-y\d+|\.rf\.[0-9a-f]+)$")
 
 
 class Labels:
@@ -40,6 +48,16 @@ class Labels:
         labels = [index[spaceless(name)] for name in self.classes]
         return Boxes.from_corners(self.corners, labels=labels, names=names)
 
+    def __iter__(self) -> Iterator[tuple[np.ndarray, str, int]]:
+        return zip(self.corners, self.classes, self.difficult.tolist(), strict=True)
+
+    def __add__(self, other: Labels) -> Labels:
+        corners, flags = (
+            np.vstack([self.corners, other.corners]),
+            [*self.difficult, *other.difficult],
+        )
+        return Labels(corners, self.classes + other.classes, flags)
+
     def __len__(self) -> int:
         return len(self.corners)
 
@@ -54,6 +72,23 @@ class Sample:
     image: Path | None = None
     gsd: float | None = None
     """Metres a pixel, if the label file states it."""
+    size: Size | None = None
+    stated: str = ""
+    """The image's size and its name or path, likewise."""
+
+    @property
+    def file(self) -> str:
+        """The image's file name, for a label file to refer to."""
+        if self.image and "/" not in self.name:
+            return self.image.name
+        return self.stated or self.name
+
+    def known_size(self) -> Size:
+        if size := self.size or (self.image and image_size(self.image)):
+            return size
+        raise AskewError(
+            f"No image is named {self.name}, and this format needs its size. Give --images."
+        )
 
 
 @dataclass(frozen=True)
@@ -62,6 +97,15 @@ class Dataset:
     names: tuple[str, ...]
     source: str
     """Where it was read from, for messages."""
+    format: str = ""
+    files: tuple[Path, ...] = ()
+    lost: dict[str, int] = field(default_factory=dict)
+    """What reading left out or changed, counted by a plural phrase."""
+    orphans: tuple[str, ...] = ()
+    """Images that are labelled but missing, where that kept them out of `samples`."""
+    unlabelled: tuple[str, ...] = ()
+    resized: tuple[str, ...] = ()
+    """Images that have no labels, and those of another size than their labels state."""
 
     @property
     def images(self) -> dict[str, Path]:
@@ -93,3 +137,24 @@ class DetectionTable:
 def spaceless(name: str) -> str:
     """Spell a name as space-separated formats do. Names are matched in this form."""
     return "_".join(name.split())
+
+
+def composed(text: str) -> str:
+    """Spell accents in one way. macOS writes a letter and its accent apart."""
+    return unicodedata.normalize("NFC", text)
+
+
+def loose_name(name: str) -> str:
+    """Spell alike the names that differ only in case, or in space, `-` and `_`."""
+    return composed(spaceless(name)).casefold().replace("-", "_")
+
+
+def image_key(stated: str) -> str:
+    """Return the name that pairs an image with its labels: no folders, and no image suffix."""
+    name = composed(stated.replace("\\", "/").rpartition("/")[2])
+    return name.rpartition(".")[0] if name.lower().endswith(IMAGE_SUFFIXES) else name
+
+
+def scene_name(name: str) -> str:
+    """Take off what DOTA's splitters, offset-named cuts and Roboflow's copies add to a name."""
+    return _TILE_SUFFIX.sub("", name)

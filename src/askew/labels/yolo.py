@@ -8,7 +8,7 @@ import numpy as np
 import yaml
 
 from askew.labels.text import Row, format_numbers, is_number, to_numbers
-from askew.labels.types import Labels
+from askew.labels.types import Labels, spaceless
 from askew.support.errors import AskewError
 from askew.support.files import read_text
 
@@ -49,7 +49,10 @@ def parse(path: Path, rows: Sequence[Row], size: tuple[int, int], names: Sequenc
 
 def to_text(labels: Labels, size: tuple[int, int], names: Sequence[str]) -> str:
     shares = format_numbers((labels.corners / size).reshape(-1, 8), 8)
-    return "".join(f"{names.index(c)} {xy}\n" for c, xy in zip(labels.classes, shares, strict=True))
+    index = {spaceless(name): number for number, name in enumerate(names)}
+    return "".join(
+        f"{index[spaceless(c)]} {xy}\n" for c, xy in zip(labels.classes, shares, strict=True)
+    )
 
 
 @dataclass(frozen=True)
@@ -77,7 +80,7 @@ def read_config(path: Path) -> Config | None:
     try:
         # Every scalar stays text, so that a class called `no` or `007` keeps its name.
         content = yaml.load(read_text(path), yaml.BaseLoader)
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, RecursionError) as error:
         raise AskewError(f"{path}: not valid YAML ({' '.join(str(error).split())}).") from None
     if not isinstance(content, dict) or "names" not in content:
         return None
@@ -88,7 +91,7 @@ def read_config(path: Path) -> Config | None:
         raise AskewError(f"{path}: `names` must be a list, or map 0, 1, 2, ... to class names.")
     splits = {
         split: [str(entry) for entry in (entries if isinstance(entries, list) else [entries])]
-        for split in ("train", "val")
+        for split in ("train", "val", "test")
         if (entries := content.get(split)) and entries not in ("null", "~")
     }
     return Config(path, tuple(names), str(content.get("path", "")), splits)

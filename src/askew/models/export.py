@@ -18,6 +18,7 @@ from askew.card import METADATA_KEY, WEIGHTS_FILE, Card
 from askew.geometry.overlap import iou
 from askew.models.network import Network
 from askew.models.survivors import survivors
+from askew.scenes.bands import channels
 from askew.scenes.drawn import draw_scene
 from askew.support.errors import AskewError
 from askew.support.files import write_bytes
@@ -33,17 +34,18 @@ _TOLERANCES = {"fp32": (1e-3, 0.99), "int8": (0.1, 0.75)}
 
 
 def export_onnx(network: Network, card: Card, path: Path, crops: np.ndarray | None = None) -> None:
-    """Write `images` (B, H, W, 3) uint8 to `boxes` (B, N, 5) and `scores` (B, N, classes).
+    """Write `images` (B, H, W, C) uint8 to `boxes` (B, N, 5) and `scores` (B, N, classes).
 
-    Given (N, H, W, 3) calibration `crops`, the model is quantised to INT8.
+    Given (N, H, W, C) calibration `crops`, the model is quantised to INT8.
     """
     with _quiet(), torch.no_grad():
         try:
-            model = _trace(network, card.running.stride)
+            model = _trace(network, card.running.stride, channels(card.bands))
         except torch.onnx.OnnxExporterError as error:
             raise _cannot_export(path, error) from error
         if crops is None:
             images = np.stack([draw_scene(512, 384, seed, 256)[0] for seed in range(2)])
+            images = images.take(range(channels(card.bands)), axis=3, mode="wrap")
         else:
             from askew.models.quantise import quantise
 
@@ -87,11 +89,11 @@ def _quiet() -> Iterator[None]:
         logging.disable(before)
 
 
-def _trace(network: Network, stride: int) -> onnx.ModelProto:
+def _trace(network: Network, stride: int, depth: int) -> onnx.ModelProto:
     free = torch.export.Dim.DYNAMIC
     program = torch.onnx.export(
         network,
-        (torch.zeros(2, 5 * stride, 7 * stride, 3, dtype=torch.uint8),),
+        (torch.zeros(2, 5 * stride, 7 * stride, depth, dtype=torch.uint8),),
         input_names=["images"],
         output_names=["boxes", "scores"],
         dynamic_shapes=({0: free, 1: free, 2: free},),

@@ -24,7 +24,7 @@ class Targets(NamedTuple):
 
 
 class Network(nn.Module, ABC):
-    """A trainable detector. Images are (B, H, W, 3) uint8 RGB."""
+    """A trainable detector. Images are (B, H, W, C) uint8, and RGB until `take_channels`."""
 
     mean: tuple[float, ...] = (123.675, 116.28, 103.53)
     std: tuple[float, ...] = (58.395, 57.12, 57.375)
@@ -68,8 +68,22 @@ class Network(nn.Module, ABC):
             elif theirs.shape == own.shape:
                 own.copy_(theirs)
 
+    def take_channels(self, count: int) -> None:
+        """Widen the first convolution to `count` channels, so that grey gives what it gave."""
+        if count == len(self.mean):
+            return
+        first = next(m for m in self.modules() if isinstance(m, nn.Conv2d) and m.in_channels == 3)
+        colours = first.weight.detach()
+        weight = colours.mean(1, keepdim=True).repeat(1, count, 1, 1)
+        if count > 3:
+            weight[:, :3] = colours
+        first.in_channels = count
+        weight = (weight * 3 / count).contiguous(memory_format=torch.channels_last)
+        first.weight = nn.Parameter(weight)
+        self.mean, self.std = ((*v, *[sum(v) / 3] * count)[:count] for v in (self.mean, self.std))
+
     def normalise(self, images: Tensor) -> Tensor:
-        """Return (B, 3, H, W) floats, in channels-last memory."""
+        """Return (B, C, H, W) floats, in channels-last memory."""
         mean, std = (
             torch.tensor(v, device=images.device)[:, None, None] for v in (self.mean, self.std)
         )

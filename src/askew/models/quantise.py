@@ -16,7 +16,7 @@ _SELECTING = ("Gather", "GatherElements", "GatherND", "Shape", "TopK")
 
 
 def quantise(model: onnx.ModelProto, crops: np.ndarray) -> onnx.ModelProto:
-    """Return a QDQ model whose ranges are set on (N, H, W, 3) uint8 `crops`."""
+    """Return a QDQ model whose ranges are set on (N, H, W, C) uint8 `crops`."""
     with contextlib.redirect_stdout(io.StringIO()):  # NNCF draws its progress bars there
         return nncf.quantize(
             model,

@@ -13,6 +13,7 @@ from askew.models.askew_net import ASKEW_N
 from askew.models.network import Architecture, Network
 from askew.models.rcnn.network import BIF_RCNN, ORIENTED_RCNN
 from askew.models.yolo.network import YOLOS
+from askew.scenes.bands import channels
 from askew.support.errors import AskewError
 from askew.support.files import write_bytes
 from askew.support.settings import from_plain
@@ -60,6 +61,7 @@ def read_weights(path: Path) -> tuple[dict[str, Tensor], Card]:
 def build_network(architecture: Architecture, card: Card, *, pretrained: bool = False) -> Network:
     settings = from_plain(type(architecture.settings), card.settings)
     network = architecture.build(len(card.classes), settings, pretrained)
+    network.take_channels(channels(card.bands))
     return network.to(memory_format=torch.channels_last)
 
 

@@ -5,31 +5,26 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 
-from askew.scenes.radiometry import Stretch, to_rgb
-from askew.scenes.scene import Window
+from askew.scenes.bands import Bands, channels, choose_bands
+from askew.scenes.radiometry import Stretch, to_bytes
+from askew.scenes.scene import Scene, Size, is_exact, through_pillow
 from askew.support.errors import AskewError
-
-if TYPE_CHECKING:
-    from askew.scenes.georeference import Georeference
 
 MAX_PLAIN_PIXELS = 1_000_000_000
 _JPEG, _PNG = b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n"
 _PNG_BIT_DEPTH = slice(24, 25)
 
 
-class ArrayScene:
-    """An (H, W) or (H, W, C) array. One or two bands are grey; of more, the first three are RGB."""
+class ArrayScene(Scene):
+    """An (H, W) or (H, W, C) array. Without `bands`, one or two are grey and more begin RGB."""
 
-    georeference: Georeference | None = None
-
-    def __init__(self, pixels: np.ndarray) -> None:
+    def __init__(self, pixels: np.ndarray, bands: Bands = None, name: object = "The array") -> None:
         if pixels.ndim not in (2, 3) or not pixels.size or pixels.dtype.kind not in "uif":
             raise AskewError(
                 f"An image must be a (height, width, bands) array of real numbers, "
@@ -42,14 +37,25 @@ class ArrayScene:
                 "Pass array.transpose(1, 2, 0)."
             )
         self.height, self.width = pixels.shape[:2]
-        self._pixels = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., :1]
+        chosen = np.subtract(choose_bands([""] * pixels.shape[2], bands, name), 1)
+        in_order = (chosen == np.arange(len(chosen))).all()
+        self._pixels = pixels[..., : len(chosen)] if in_order else pixels[..., chosen]
+        self.channels = channels(bands)
         step = max(1, max(self.height, self.width) // 1024)
         is_bytes = pixels.dtype == np.uint8
         self._stretch = None if is_bytes else Stretch.fit(self._pixels[::step, ::step])
 
-    def read(self, window: Window) -> np.ndarray:
-        x, y, width, height = window
-        return to_rgb(self._pixels[y : y + height, x : x + width], self._stretch)
+    def sample(self, bounds: np.ndarray, size: Size) -> np.ndarray:
+        if is_exact(bounds, size):
+            x, y = round(bounds[0]), round(bounds[1])
+            return to_bytes(self._pixels[y : y + size[1], x : x + size[0]], self._stretch)
+        # The filter reaches past the window, and must find the same pixels there as its neighbour.
+        margin = (bounds[2:] - bounds[:2]) / size + 2
+        x, y = np.maximum(bounds[:2] - margin, 0).astype(int)
+        right, bottom = (bounds[2:] + margin + 1).astype(int)
+        pixels = to_bytes(self._pixels[y:bottom, x:right], self._stretch)
+        inner = tuple((bounds - (x, y, x, y)).tolist())
+        return through_pillow(pixels, lambda i: i.resize(size, Image.Resampling.BILINEAR, inner))
 
 
 def is_plain(path: Path) -> bool:
@@ -76,12 +82,18 @@ def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
             raise AskewError(f"{path}: damaged image ({error}). Save or copy it again.") from None
 
 
-def decode_plain(path: Path) -> ArrayScene:
+def decode_plain(path: Path, bands: Bands = None) -> ArrayScene:
     """Decode a plain image the way it is displayed, that is, after its EXIF orientation."""
     with _opened(path) as image:
         if _orientation(image) != 1:
             ImageOps.exif_transpose(image, in_place=True)
-        return ArrayScene(np.asarray(image if image.mode in ("RGB", "L") else image.convert("RGB")))
+        if image.has_transparency_data:
+            pixels = np.array(image.convert("RGBA"))
+            if 4 not in (bands or ()):
+                pixels[pixels[..., 3] == 0] = 0
+        else:
+            pixels = np.asarray(image if image.mode in ("RGB", "L") else image.convert("RGB"))
+        return ArrayScene(pixels, bands, path)
 
 
 def plain_size(path: Path) -> tuple[int, int]:

@@ -11,15 +11,17 @@ _PERCENTILES = (0.5, 99.5)
 
 @dataclass(frozen=True)
 class Stretch:
-    """Maps `low` to 0 and `high` to 255, alike in every band so that colours keep their hue."""
+    """Maps `low` to 1 and `high` to 255, alike in every band so that colours keep their hue.
+
+    Black is left for where there is no data.
+    """
 
     low: float
     high: float
 
     @classmethod
     def fit(cls, sample: np.ndarray) -> Stretch:
-        """Fit to a sample of the scene. Zeros are left out: they are nearly always a collar."""
-        values = sample[np.isfinite(sample) & (sample != 0)].astype(np.float64)
+        values = usable(sample).astype(np.float64)
         if not values.size:
             return cls(0.0, 1.0)
         low, high = np.percentile(values, _PERCENTILES)
@@ -28,13 +30,23 @@ class Stretch:
         return cls(float(low), float(high))
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        with np.errstate(over="ignore"):  # a float nodata value may be the type's extreme
-            scaled = (pixels.astype(np.float32) - self.low) * (255 / (self.high - self.low))
-        return np.rint(np.nan_to_num(scaled, copy=False).clip(0, 255)).astype(np.uint8)
+        with np.errstate(over="ignore", invalid="ignore"):  # nodata may be the type's extreme
+            scaled = (pixels.astype(np.float32) - self.low) * (254 / (self.high - self.low))
+            levels = (scaled.clip(0, 254) + 1.5).astype(np.uint8)
+        return levels * _is_usable(pixels)
 
 
-def to_rgb(pixels: np.ndarray, stretch: Stretch | None) -> np.ndarray:
-    """Turn one or three bands into (H, W, 3) uint8. Only 8-bit pixels go without a `stretch`."""
+def _is_usable(values: np.ndarray) -> np.ndarray:
+    """Zeros are nearly always a collar."""
+    return np.isfinite(values) & (values != 0)
+
+
+def usable(values: np.ndarray) -> np.ndarray:
+    return values[_is_usable(values)]
+
+
+def to_bytes(pixels: np.ndarray, stretch: Stretch | None) -> np.ndarray:
+    """Return uint8 channels, three for a single band. Only 8-bit pixels go without a `stretch`."""
     if stretch:
         pixels = stretch(pixels)
-    return pixels if pixels.shape[2] == 3 else pixels.repeat(3, axis=2)
+    return pixels.repeat(3, axis=2) if pixels.shape[2] == 1 else pixels

@@ -1,32 +1,37 @@
 """Scenes read a window at a time, through rasterio."""
 
+import itertools
 import threading
 import warnings
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import rasterio
-from rasterio.enums import ColorInterp
+from rasterio.enums import MaskFlags, Resampling
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
-from askew.scenes.georeference import Georeference
-from askew.scenes.radiometry import Stretch, to_rgb
-from askew.scenes.scene import Window
+from askew.scenes.bands import RGB, Bands, channels, choose_bands
+from askew.scenes.georeference import Georeference, find_georeference
+from askew.scenes.radiometry import Stretch, to_bytes, usable
+from askew.scenes.scene import Scene, Size, Window, is_exact
 from askew.support.errors import AskewError, warn
+from askew.support.settings import require
 
-_RGB = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
+MAX_SIDE = 1_000_000
+_LARGEST_BLOCK = 4 << 30
 _CACHE_BYTES = 64 << 20
-_SAMPLE_PATCH, _SAMPLE_PATCHES = 128, 16
+_PATCH, _PATCHES, _ENOUGH_VALUES, _SWEEP = 128, 16, 10_000, 2048
 _opening = threading.Lock()  # catch_warnings changes the whole process's filters
 
 
-class RasterScene:
+class RasterScene(Scene):
     """Any raster that GDAL reads. Memory follows the window, not the scene."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._lock = threading.Lock()
+    def __init__(self, path: Path, bands: Bands = None) -> None:
+        self.path = path
+        self._lock = threading.RLock()
         try:
             with _opening, warnings.catch_warnings():
                 warnings.simplefilter("ignore", NotGeoreferencedWarning)
@@ -38,69 +43,134 @@ class RasterScene:
         if not source.count or source.dtypes[0].startswith("complex"):
             held = "complex values; save their amplitude" if source.count else "no bands; save some"
             raise AskewError(f"{path}: holds {held} as a GeoTIFF.")
-        self.width: int = source.width
-        self.height: int = source.height
-        self._bands = _choose_bands(source.colorinterp)
-        self._palette = self._stretch = None
-        if source.colorinterp[0] == ColorInterp.palette:
-            self._palette = np.array(
-                [c[:3] for _, c in sorted(source.colormap(1).items())], "uint8"
-            )
-        elif source.dtypes[0] != "uint8":
-            self._stretch = Stretch.fit(self._sample())
+        self.width, self.height = source.width, source.height
+        self.dtype = np.dtype(source.dtypes[0])
+        block = np.prod(source.block_shapes[0], dtype=float) * source.count * self.dtype.itemsize
+        require(
+            max(source.shape) <= MAX_SIDE and block <= _LARGEST_BLOCK,
+            f"{path}: claims {self.width:,} x {self.height:,} px in {block / 1e9:.2g} GB blocks, "
+            f"over the limit of {MAX_SIDE:,} px a side and 4 GB a block. If it is whole, tile it.",
+        )
+        named = [(text or "").strip().lower() for text in source.descriptions]
+        self.meanings = named if set(RGB) <= set(named) else [c.name for c in source.colorinterp]
+        self.bands = choose_bands(self.meanings, bands, path)
+        self.channels = channels(self.bands)
+        self._is_guess = not bands and not set(RGB) <= set(self.meanings)
+        self._is_guess &= source.count - self.meanings.count("alpha") > 3
+        alphas = (i for i, c in enumerate(source.colorinterp, 1) if c.name == "alpha")
+        self._alpha = next((band for band in alphas if band not in self.bands), None)
+        self._has_mask = source.mask_flag_enums[0] == [MaskFlags.per_dataset]
+        self._palette = None
+        if self.meanings[0] == "palette" and self.bands == [1]:
+            colours = np.array([c for _, c in sorted(source.colormap(1).items())], np.uint8)
+            self._palette = colours[:, :3] * (colours[:, 3:] > 0)
+        self._is_tiled_tiff = source.driver == "GTiff" and source.block_shapes[0][1] != self.width
+        if self._is_tiled_tiff or (source.driver == "GTiff" and not source.compression):
+            # A file that was cut short, or claims more than it holds, lacks its last pixel.
+            self._raw(Window(self.width - 1, self.height - 1, 1, 1).bounds, (1, 1))
 
     @cached_property
     def georeference(self) -> Georeference | None:
-        crs, transform = self._source.crs, self._source.transform
-        if crs and (crs.is_projected or crs.is_geographic) and not transform.is_identity:
-            return Georeference(transform, crs)
-        if not transform.is_identity or self._source.gcps[0] or self._source.rpcs:
-            warn(
-                f"{self._path}: has no map grid with a known CRS, so its boxes stay in pixels. "
-                "Assign a CRS, or warp it onto one."
-            )
-        return None
+        return find_georeference(self._source, self.path)
 
-    def _sample(self) -> np.ndarray:
-        """Return valid values from patches spread over the scene, at a cost that is bounded."""
+    @cached_property
+    def stretch(self) -> Stretch | None:
+        is_bytes = self.dtype == np.uint8 or self._palette is not None
+        return None if is_bytes else Stretch.fit(self.values())
+
+    def describe(self) -> dict[str, object]:
+        source = self._source
+        masks = {"alpha": self._alpha, "mask": self._has_mask, "nodata": source.nodata is not None}
+        return {
+            "format": source.driver,
+            "type": self.dtype.name,
+            "bands": self.meanings,
+            "bands_used": self.bands,
+            "gaps_marked_by": [name for name, present in masks.items() if present],
+            "overviews": source.overviews(1),
+            "stretch": self.stretch and [self.stretch.low, self.stretch.high],
+        }
+
+    def values(self) -> np.ndarray:
+        """Return valid values from patches spread over the scene."""
         spans = []
         for length in (self.height, self.width):
-            side = min(length, _SAMPLE_PATCH)
-            starts = np.linspace(0, length - side, min(_SAMPLE_PATCHES, -(-length // side)))
+            side = min(length, _PATCH)
+            starts = np.linspace(0, length - side, min(_PATCHES, -(-length // side)))
             spans.append([(int(start), side) for start in starts])
-        patches = [self._raw(Window(x, y, w, h)) for y, h in spans[0] for x, w in spans[1]]
-        values = np.concatenate(patches, axis=None)
+        found = [self._valid(Window(x, y, w, h)) for y, h in spans[0] for x, w in spans[1]]
+        if sum(map(len, found)) < _ENOUGH_VALUES and max(self._source.shape) > _PATCH * _PATCHES:
+            # The imagery lies between the patches.
+            parts = (
+                v[:: 1 + len(v) // _PATCH**2] for v in map(self._valid, self._sweep()) if len(v)
+            )
+            found += itertools.islice(parts, _PATCHES)
+        return np.concatenate(found)
+
+    def _sweep(self) -> Iterator[Window]:
+        for y, x in itertools.product(*(range(0, side, _SWEEP) for side in self._source.shape)):
+            window = Window(x, y, min(_SWEEP, self.width - x), min(_SWEEP, self.height - y))
+            if self.covers(window.bounds):
+                yield window
+
+    def _valid(self, window: Window) -> np.ndarray:
+        values = usable(self._raw(window.bounds, (window.width, window.height)))
         return values[values != self._source.nodata] if self._source.nodata else values
 
-    def _raw(self, window: Window) -> np.ndarray:
+    def covers(self, bounds: np.ndarray) -> bool:
+        """A sparse GeoTIFF leaves out the tiles that hold nothing.
+
+        Strips are not asked about: GDAL shows one long strip as many, all but the first absent.
+        """
+        if not self._is_tiled_tiff:
+            return True
+        block = self._source.block_shapes[0][::-1]
+        spans = map(
+            range, (bounds[:2] // block).astype(int), np.ceil(bounds[2:] / block).astype(int)
+        )
+        with self._lock, rasterio.Env():
+            names = (f"BLOCK_OFFSET_{x}_{y}" for x, y in itertools.product(*spans))
+            return any(self._source.get_tag_item(n, "TIFF", self.bands[0]) for n in names)
+
+    def _raw(self, bounds: np.ndarray, size: Size) -> np.ndarray:
+        """Return values as stored, and zero where there are none. GDAL picks the overview."""
         source = self._source
-        out = np.empty((window.height, window.width, len(self._bands)), source.dtypes[0])
+        bounds = np.round(bounds) if is_exact(bounds, size) else bounds
+        window = rasterio.windows.Window(*bounds[:2], *(bounds[2:] - bounds[:2]))
+        out = np.zeros((size[1], size[0], len(self.bands)), self.dtype)
         # Left alone, GDAL caches blocks up to 5% of the machine's memory. A striped file
         # needs the strips of one row of windows, or each window would decode them again.
         rows, columns = source.block_shapes[0]
-        strips = (window.height + 2 * rows) * columns * source.count * out.itemsize
+        strips = (size[1] + 2 * rows) * columns * source.count * out.itemsize
+        smoothing = Resampling.bilinear if self._palette is None else Resampling.nearest
         try:
             with self._lock, rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES + strips):
-                source.read(
-                    self._bands, out=out.transpose(2, 0, 1), window=rasterio.windows.Window(*window)
-                )
+                masks = source.read if self._alpha else self._has_mask and source.read_masks
+                gaps = masks and masks(self._alpha or 1, window=window, out_shape=size[::-1]) == 0
+                if not np.all(gaps):
+                    target = out.transpose(2, 0, 1)
+                    source.read(self.bands, out=target, window=window, resampling=smoothing)
         except RasterioError:
             raise AskewError(
-                f"{self._path}: the pixels near x={window.x}, y={window.y} cannot be read. "
-                "The file is damaged or incomplete; copy it again."
+                f"{self.path}: the pixels near x={bounds[0]:.0f}, y={bounds[1]:.0f} cannot be "
+                "read. The file is damaged or incomplete; copy it again."
             ) from None
+        if source.nodata and self._palette is None:
+            gaps = gaps | np.logical_and.reduce(
+                [b == source.nodata for b in out.transpose(2, 0, 1)]
+            )
+        if np.any(gaps):
+            out[gaps] = 0
         return out
 
-    def read(self, window: Window) -> np.ndarray:
-        pixels = self._raw(window)
+    def sample(self, bounds: np.ndarray, size: Size) -> np.ndarray:
+        if self._is_guess:
+            self._is_guess = False
+            warn(
+                f"{self.path.parent}: a scene has {len(self.meanings)} bands and none marked as "
+                "red, green and blue, so the first three are used. Choose others with --bands."
+            )
+        pixels = self._raw(bounds, size)
         if self._palette is not None:
             return self._palette.take(pixels[..., 0], axis=0, mode="clip")
-        return to_rgb(pixels, self._stretch)
-
-
-def _choose_bands(meanings: tuple[ColorInterp, ...]) -> list[int]:
-    """Take the bands marked red, green and blue, else the first three, else the first."""
-    if set(_RGB) <= set(meanings):
-        return [meanings.index(colour) + 1 for colour in _RGB]
-    bands = [i for i, meaning in enumerate(meanings, 1) if meaning != ColorInterp.alpha]
-    return bands[:3] if len(bands) >= 3 else [1]
+        return to_bytes(pixels, self.stretch)

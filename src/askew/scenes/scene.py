@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 if TYPE_CHECKING:
     from askew.scenes.georeference import Georeference
 
 PADDING = 114
 """The grey that stands for ground outside a scene, in training and in detection."""
+Size = tuple[int, int]
+"""Width and height."""
 
 
 class Window(NamedTuple):
@@ -27,20 +32,44 @@ class Window(NamedTuple):
         return np.array([self.x, self.y, self.x + self.width, self.y + self.height])
 
 
-class Scene(Protocol):
+class Scene(ABC):
+    """Gives (height, width, channels) uint8 pixels, which are black where there is no data.
+
+    Any thread may read. A result may be a view: do not write to it.
+    """
+
     width: int
     height: int
+    channels: int
 
     @property
-    def georeference(self) -> Georeference | None: ...
+    def georeference(self) -> Georeference | None:
+        return None
+
+    def covers(self, bounds: np.ndarray) -> bool:
+        """Return False if it is known, without reading pixels, that there are none to search."""
+        return True
+
+    @abstractmethod
+    def sample(self, bounds: np.ndarray, size: Size) -> np.ndarray:
+        """Return a left, top, right and bottom inside the scene, resized to `size`."""
 
     def read(self, window: Window) -> np.ndarray:
-        """Return (height, width, 3) uint8 RGB for a window inside the scene.
-
-        Any thread may call this. The result may be a view: do not write to it.
-        """
-        ...
+        return self.sample(window.bounds, (window.width, window.height))
 
 
 def whole(scene: Scene) -> Window:
     return Window(0, 0, scene.width, scene.height)
+
+
+def is_exact(bounds: np.ndarray, size: Size) -> bool:
+    """Tell whether `bounds` are whole pixels that need no resizing."""
+    return bool(np.abs(bounds - np.round(bounds[[0, 1, 0, 1]]) - (0, 0, *size)).max() < 1e-3)
+
+
+def through_pillow(pixels: np.ndarray, change: Callable[[Image.Image], Image.Image]) -> np.ndarray:
+    """Apply a change of geometry to any number of channels."""
+    if pixels.shape[2] == 3:
+        return np.asarray(change(Image.fromarray(pixels)))
+    bands = map(Image.fromarray, pixels.transpose(2, 0, 1))
+    return np.dstack([np.asarray(change(band)) for band in bands])

@@ -1,16 +1,35 @@
 """Finding image files and opening each with the right source."""
 
+from __future__ import annotations
+
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from askew.scenes.array import decode_plain, is_plain, plain_size
-from askew.scenes.scene import Scene
+from askew.scenes.bands import Bands
+from askew.scenes.scene import Scene, Size
 from askew.support.errors import AskewError
 from askew.support.files import PathLike, existing, visible_entries
-from askew.support.threads import ahead
 
-IMAGE_SUFFIXES = (".tif", ".tiff", ".png", ".jpg", ".jpeg", ".jp2", ".vrt", ".bmp", ".webp")
+if TYPE_CHECKING:
+    from askew.scenes.georeference import Georeference
+
+IMAGE_SUFFIXES = (
+    ".tif",
+    ".tiff",
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".jp2",
+    ".j2k",
+    ".img",
+    ".ntf",
+    ".vrt",
+    ".bmp",
+    ".webp",
+)
 _WORLD_SUFFIXES = (".wld", ".pgw", ".pngw", ".jgw", ".jpgw", ".jpegw")
 
 
@@ -35,29 +54,32 @@ def find_scenes(paths: Iterable[PathLike]) -> dict[str, Path]:
     return {f.stem if stems[f.stem] == 1 else f.as_posix(): f for f in files.values()}
 
 
-def _needs_gdal(path: Path) -> bool:
+def needs_gdal(path: Path) -> bool:
+    """Tell whether a file is anything but a plain PNG or JPEG, which is on no map."""
     sidecars = [path.with_name(f"{path.name}.aux.xml")]
     sidecars += [path.with_suffix(case(s)) for s in _WORLD_SUFFIXES for case in (str, str.upper)]
     return not is_plain(path) or any(sidecar.exists() for sidecar in sidecars)
 
 
-def open_scene(path: Path) -> Scene:
+def open_scene(path: Path, bands: Bands = None) -> Scene:
     """Open an image. Plain PNG and JPEG do not import rasterio, which GPU hosts often lack."""
-    if not _needs_gdal(path):
-        return decode_plain(path)
+    if not needs_gdal(path):
+        return decode_plain(path, bands)
     from askew.scenes.raster import RasterScene
 
-    return RasterScene(path)
+    return RasterScene(path, bands)
 
 
-def open_scenes(paths: Mapping[str, Path]) -> Iterator[tuple[str, Scene]]:
-    """Open named scenes in turn, decoding each while the one before is in use."""
-    return zip(paths, ahead(open_scene, paths.values(), 1), strict=True)
-
-
-def image_size(path: Path) -> tuple[int, int]:
+def image_size(path: Path) -> Size:
     """Return an image's width and height without reading its pixels."""
-    if not _needs_gdal(path):
+    if not needs_gdal(path):
         return plain_size(path)
     scene = open_scene(path)
     return scene.width, scene.height
+
+
+def placement(path: Path) -> tuple[Size, Georeference | None]:
+    if not needs_gdal(path):
+        return plain_size(path), None
+    scene = open_scene(path)
+    return (scene.width, scene.height), scene.georeference

@@ -1,7 +1,10 @@
 """What askew raises and reports about its input."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 class AskewError(ValueError):
@@ -14,6 +17,21 @@ class AskewWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(message, AskewWarning, stacklevel=2)
+
+
+def from_system(error: OSError) -> AskewError:
+    place = f"{error.filename}: " if error.filename else ""
+    return AskewError(f"{place}{error.strerror or error}.")
+
+
+def attempt(work: Callable[..., T], *args: Any) -> T | AskewError:
+    """Return what is wrong with one item of a batch, rather than raise it."""
+    try:
+        return work(*args)
+    except AskewError as error:
+        return error
+    except OSError as error:
+        return from_system(error)
 
 
 def some(items: Iterable[object], most: int = 3) -> str:

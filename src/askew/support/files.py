@@ -1,15 +1,18 @@
 """Reading text and writing files that are either whole or absent."""
 
 import os
+import re
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TextIO
 
 from askew.support.errors import AskewError
 
 PathLike = str | os.PathLike[str]
+_ESCAPES = {ord(character): f"%{ord(character):02X}" for character in '%/\\:*?"<>|\0'}
+MAX_TEXT_BYTES = 2_000_000_000
 _PARTIAL = ".askew-partial-"
 
 
@@ -24,17 +27,31 @@ def visible_entries(folder: Path) -> list[Path]:
     return sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
 
 
+def escaped(name: str) -> str:
+    """Spell any text as one visible file name, as a URL would."""
+    return re.sub(r"^\.", "%2E", name.translate(_ESCAPES))
+
+
+def small(path: Path) -> Path:
+    """Refuse a file that is too large to parse in memory."""
+    if isinstance(path, Path) and path.stat().st_size > MAX_TEXT_BYTES:
+        raise AskewError(f"{path}: is over the limit of 2 GB for a text file. Split it.")
+    return path
+
+
 def read_text(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return small(path).read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise AskewError(
             f"{path}: byte {error.start} is not UTF-8 text. Save the file as UTF-8."
         ) from None
 
 
-def check_writable(path: Path) -> None:
-    """Refuse, before any long work, an output that could not be created."""
+def check_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
+    """Refuse, before any long work, an output that could not be created or is one of `inputs`."""
+    if path.exists() and any(given.exists() and path.samefile(given) for given in inputs):
+        raise AskewError(f"{path}: is also an input, and would be lost. Choose another output.")
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise AskewError(f"{path}: cannot write in {folder}. Choose another output.")
@@ -50,6 +67,10 @@ def atomic(path: Path) -> Iterator[Path]:
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        raise AskewError(
+            f"{path}: not written ({error.strerror or error}). Any earlier file is unchanged."
+        ) from None
     finally:
         partial.unlink(missing_ok=True)
 
@@ -69,3 +90,10 @@ def atomic_text(path: Path) -> Iterator[TextIO]:
 def write_bytes(path: Path, data: bytes) -> None:
     with atomic(path) as partial:
         partial.write_bytes(data)
+
+
+def write_texts(texts: Mapping[Path, str]) -> None:
+    """Write several files. None replaces an old one until all are written."""
+    with ExitStack() as files:
+        for path, text in texts.items():
+            files.enter_context(atomic(path)).write_bytes(text.encode())

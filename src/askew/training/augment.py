@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from askew.geometry.boxes import normalise, points_in
+from askew.geometry.boxes import normalise, points_in, probes
 from askew.scenes.scene import PADDING, Scene, Window
 
 _LUMA = np.array([0.299, 0.587, 0.114])
-_PROBES = np.stack(np.meshgrid(*[np.linspace(-0.4, 0.4, 5)] * 2), -1).reshape(-1, 2)
+_PROBES = probes(5)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,15 +46,15 @@ class View:
             source = cv2.resize(source, (columns, rows), interpolation=cv2.INTER_AREA)
         # OpenCV counts from pixel centres, askew from pixel corners.
         matrix = np.column_stack([self.linear * shrink, self.to_crop(low + shrink / 2) - 0.5])
-        return cv2.warpAffine(source, matrix, (self.size, self.size), borderValue=(PADDING,) * 3)
+        return cv2.warpAffine(source, matrix, (self.size, self.size), borderValue=(PADDING,) * 4)
 
     def boxes(self, xywha: np.ndarray, scene: Scene) -> tuple[np.ndarray, np.ndarray]:
         """Return (N, 5) boxes in the crop, unclipped, and the share of each that can be seen."""
         angle = self.angle + (-xywha[:, 4] if self.mirrored else xywha[:, 4])
         moved = np.column_stack([self.to_crop(xywha[:, :2]), xywha[:, 2:4] * self.zoom, angle])
-        probes = points_in(xywha, _PROBES)
-        in_crop = np.abs(self.to_crop(probes) - self.size / 2) <= self.size / 2
-        in_scene = (probes >= 0) & (probes <= (scene.width, scene.height))
+        points = points_in(xywha, _PROBES)
+        in_crop = np.abs(self.to_crop(points) - self.size / 2) <= self.size / 2
+        in_scene = (points >= 0) & (points <= (scene.width, scene.height))
         return normalise(moved), (in_crop & in_scene).all(axis=2).mean(axis=1)
 
 
@@ -64,9 +64,15 @@ def recolour(pixels: np.ndarray, rng: np.random.Generator, strength: float) -> n
         0.0 if rng.random() < 0.1 * strength else math.exp(strength * rng.uniform(-0.5, 0.4))
     )
     contrast, brightness = np.exp(strength * rng.uniform(-0.35, 0.3, 2))
-    tint = np.exp(strength * rng.uniform(-0.08, 0.08, (3, 1))) if saturation else np.ones((3, 1))
-    mix = saturation * np.eye(3) + (1 - saturation) * _LUMA
-    offset = np.full((3, 1), (1 - contrast) * pixels[::16, ::16].mean())
+    bands = pixels.shape[2]
+    tint = (
+        np.exp(strength * rng.uniform(-0.08, 0.08, (bands, 1)))
+        if saturation
+        else np.ones((bands, 1))
+    )
+    # Other bands than three are no colours, and what tells them apart must stay.
+    mix = saturation * np.eye(3) + (1 - saturation) * _LUMA if bands == 3 else np.eye(bands)
+    offset = np.full((bands, 1), (1 - contrast) * pixels[::16, ::16].mean())
     pixels = cv2.transform(pixels, brightness * tint * np.hstack([contrast * mix, offset]))
     if rng.random() < 0.1 * strength:
         pixels = cv2.GaussianBlur(pixels, (5, 5), rng.uniform(0.5, 1.2))
@@ -75,6 +81,8 @@ def recolour(pixels: np.ndarray, rng: np.random.Generator, strength: float) -> n
 
 def shift_hsv(pixels: np.ndarray, changes: np.ndarray) -> np.ndarray:
     """Turn the hue by a share of its circle, and change saturation and value by shares of them."""
+    if pixels.shape[2] != 3:
+        return cv2.convertScaleAbs(pixels, alpha=1 + changes[2])
     levels = np.arange(256)
     hue = np.round(levels + 180 * changes[0]) % 180  # OpenCV counts in steps of two degrees
     table = np.column_stack([hue, np.outer(levels, 1 + changes[1:]).round().clip(0, 255)])

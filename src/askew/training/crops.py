@@ -1,32 +1,23 @@
 """Choosing training crops straight from scenes of any size."""
 
 import math
-import threading
-from collections import OrderedDict
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import numpy as np
-import psutil
 import torch
 from torch import Tensor
 
 from askew.geometry.boxes import Boxes
-from askew.labels.types import Dataset
 from askew.models.network import Targets
-from askew.scenes.array import ArrayScene
 from askew.scenes.scene import Scene
-from askew.scenes.sources import image_size, open_scene
-from askew.support.errors import AskewError, some, warn
 from askew.training.augment import View, recolour
 from askew.training.recipes import Cropping
+from askew.training.scenes import TrainingScenes
 
-_FLAT = 1e-3
 _TAUGHT, _IGNORED = 0.55, 0.3
 """An object is a target if this share of it shows, and background if less than the second."""
 _SMALLEST_ZOOM = 0.25
-_OPEN_FILES = 128
 
 
 class Crop(NamedTuple):
@@ -68,56 +59,25 @@ def cut(scene: Scene, boxes: Boxes, view: View) -> Crop:
 
 
 def collate(crops: Sequence[Crop]) -> tuple[Tensor, Targets]:
-    """Return (B, H, W, 3) uint8 images and their objects."""
+    """Return (B, H, W, C) uint8 images and their objects."""
     pixels, boxes, labels, ignored = zip(*crops, strict=True)
     image = np.repeat(np.arange(len(crops)), [len(rows) for rows in boxes])
     columns = (np.concatenate(boxes, dtype=np.float32), *map(np.concatenate, (labels, ignored)))
     return torch.from_numpy(np.stack(pixels)), Targets(*map(torch.from_numpy, (image, *columns)))
 
 
-class SceneCache:
-    """Recently used scenes, within a quarter of the machine's memory and a count of open files."""
-
-    def __init__(self) -> None:
-        self._budget = psutil.virtual_memory().total // 4
-        self._scenes: OrderedDict[Path, tuple[Scene, int]] = OrderedDict()
-        self._held = 0
-        self._lock = threading.Lock()
-
-    def open(self, path: Path) -> Scene:
-        with self._lock:
-            if path in self._scenes:
-                self._scenes.move_to_end(path)
-                return self._scenes[path][0]
-        scene = open_scene(path)
-        decoded = isinstance(scene, ArrayScene)
-        cost = scene.width * scene.height * 3 if decoded else self._budget // _OPEN_FILES
-        with self._lock:
-            if path not in self._scenes:
-                self._scenes[path] = scene, cost
-                self._held += cost
-            while self._held > self._budget and len(self._scenes) > 1:
-                self._held -= self._scenes.popitem(last=False)[1][1]
-        return scene
-
-
 class CropSampler:
     """Draws crops at random, most of them around an object."""
 
-    def __init__(self, dataset: Dataset, cropping: Cropping) -> None:
-        self._cropping = cropping
-        self._cache = SceneCache()
-        self._images = list(dataset.images.values())
-        self._boxes = usable_boxes(dataset)
-        areas = np.array([math.prod(image_size(image)) for image in self._images], dtype=float)
+    def __init__(self, scenes: TrainingScenes, cropping: Cropping) -> None:
+        self._scenes, self._boxes, self._cropping = scenes, scenes.boxes, cropping
+        areas = np.prod(scenes.sizes, axis=1, dtype=float)
         self._pixels = int(areas.sum())
         self._by_area = areas / areas.sum()
 
         # A class is drawn by the square root of its image count, and then an image by the
         # fourth root of its objects of that class: rare things come up often, but not always.
-        counts = np.array(
-            [np.bincount(b.labels, minlength=len(dataset.names)) for b in self._boxes]
-        )
+        counts = np.array([np.bincount(b.labels, minlength=len(scenes.names)) for b in self._boxes])
         by_image = counts**0.25
         by_image *= np.sqrt((counts > 0).sum(axis=0)) / np.maximum(by_image.sum(axis=0), 1)
         self._pairs = np.argwhere(counts)
@@ -133,11 +93,11 @@ class CropSampler:
     def _crop(self, rng: np.random.Generator) -> Crop:
         anchor = None
         if rng.random() < self._cropping.background:
-            index = rng.choice(len(self._images), p=self._by_area)
+            index = rng.choice(len(self._boxes), p=self._by_area)
         else:
             index, label = rng.choice(self._pairs, p=self._by_pair)
             anchor = rng.choice(self._boxes[index].xywha[self._boxes[index].labels == label])
-        scene, boxes = self._cache.open(self._images[index]), self._boxes[index]
+        scene, boxes = self._scenes.open(index), self._boxes[index]
         crop = cut(scene, boxes, self._view(rng, scene, anchor))
         return crop._replace(pixels=recolour(crop.pixels, rng, self._cropping.colour))
 
@@ -164,19 +124,7 @@ class CropSampler:
         )
 
 
-def usable_boxes(dataset: Dataset) -> list[Boxes]:
-    fitted = [sample.labels.boxes(dataset.names) for sample in dataset.samples]
-    usable = [boxes[boxes.xywha[:, 3] > _FLAT] for boxes in fitted]
-    if not any(usable):
-        raise AskewError(f"{dataset.source}: no objects to learn from. Label at least one.")
-    if flat := sum(map(len, fitted)) - sum(map(len, usable)):
-        pairs = zip(dataset.samples, fitted, usable, strict=True)
-        where = some(sample.name for sample, before, after in pairs if len(before) > len(after))
-        warn(f"{dataset.source}: dropped {flat} flat box(es), which have no area, in {where}.")
-    return usable
-
-
-def calibration_crops(dataset: Dataset, count: int) -> np.ndarray:
-    """Return (count, H, W, 3) uint8 crops, in their true colours, to set INT8 ranges on."""
+def calibration_crops(scenes: TrainingScenes, count: int) -> np.ndarray:
+    """Return (count, H, W, C) uint8 crops, in their true colours, to set INT8 ranges on."""
     cropping = Cropping(crop=512, colour=0, upright=1, min_zoom=1, max_zoom=1)
-    return CropSampler(dataset, cropping).draw(count, Draw())[0].numpy()
+    return CropSampler(scenes, cropping).draw(count, Draw())[0].numpy()

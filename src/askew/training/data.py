@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from askew.labels.datasets import read_splits
+from askew.labels.datasets import read_splits, resolution_of
 from askew.labels.types import Dataset, spaceless
 from askew.support.errors import AskewError
 from askew.training.holdout import hold_out
@@ -32,8 +32,11 @@ class TrainingData:
         return digest.hexdigest()
 
     def gsd(self) -> tuple[float, ...] | None:
-        known = [sample.gsd for sample in self.train.samples if sample.gsd]
-        return tuple(np.percentile(known, [5, 95]).round(3).tolist()) if known else None
+        """Return the range of metres a pixel, by percentiles as labels' figures hold outliers."""
+        known = [gsd for sample in self.train.samples if (gsd := resolution_of(sample))]
+        if 2 * len(known) < len(self.train.samples):
+            return None
+        return tuple(float(f"{gsd:.3g}") for gsd in np.percentile(known, [5, 95]))
 
     def summary(self, sources: Sequence[str]) -> dict[str, Any]:
         """Describe the data for a card. Models get shared, so it names no full path."""

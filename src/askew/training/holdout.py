@@ -1,15 +1,12 @@
 """Setting scenes aside for validation."""
 
-import re
 from collections import Counter, defaultdict
 from dataclasses import replace
 
 import numpy as np
 
-from askew.labels.types import Dataset
+from askew.labels.types import Dataset, scene_name
 
-_TILE_SUFFIX = re.compile(r"(__[\d.]+__\d+___\d+|-x\d+-y\d+|\.rf\.[0-9a-f]+)$")
-"""What DOTA's splitters, offset-named cuts and Roboflow's copies add to a scene's name."""
 _MOST_SCENES = 100
 
 
@@ -19,7 +16,7 @@ def hold_out(dataset: Dataset, share: float, seed: int) -> tuple[Dataset, Datase
     Tiles of one scene stay together, every class that can be is validated, and no class
     loses more than half of its scenes.
     """
-    source = [_TILE_SUFFIX.sub("", sample.name) for sample in dataset.samples]
+    source = [scene_name(sample.name) for sample in dataset.samples]
     classes: dict[str, set[str]] = defaultdict(set)
     for scene, sample in zip(source, dataset.samples, strict=True):
         classes[scene].update(sample.labels.classes)

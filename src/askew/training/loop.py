@@ -13,15 +13,16 @@ from accelerate import Accelerator
 
 from askew.card import WEIGHTS_FILE
 from askew.detection.merging import Merging
-from askew.detection.pipeline import SCORING_SCORE, detect_scenes
-from askew.detection.results import Detections
+from askew.detection.pipeline import SCORING_SCORE, Search
+from askew.detection.survey import Viewing, files, survey
 from askew.detection.windows import Tiling
 from askew.evaluation.scoring import Evaluation, score
 from askew.labels.types import Dataset
 from askew.models.network import Targets
 from askew.models.runtime import TorchDetector
 from askew.models.weights import save_weights
-from askew.scenes.sources import image_size, open_scenes
+from askew.scenes.bands import parse_bands
+from askew.scenes.sources import image_size
 from askew.support.progress import bar, say
 from askew.support.threads import ahead, cores
 from askew.training.checkpoint import RunState, save_checkpoint
@@ -142,10 +143,9 @@ class Loop:
         detector = TorchDetector(
             self.learner.average, card, torch.float32 if on_cpu else torch.half
         )
-        scenes = open_scenes(val.images)
-        tiling = Tiling.for_model(card.running)
-        found = detect_scenes(scenes, detector, tiling, Merging(), SCORING_SCORE)
-        return score(val, Detections(found, card.classes).table())
+        search = Search(detector, Tiling.for_model(card.running), Merging(), SCORING_SCORE)
+        found = survey(files(val.images, parse_bands(card.bands)), search, Viewing())
+        return score(val, found.table())
 
     def _checkpoint(self) -> float:
         now = time.monotonic()

@@ -5,20 +5,20 @@ import itertools
 import numpy as np
 
 from askew.geometry.boxes import Boxes
-from askew.labels.types import Dataset
 from askew.scenes.array import ArrayScene
 from askew.scenes.scene import PADDING
 from askew.training.augment import View, shift_hsv
 from askew.training.crops import Crop, cut
 from askew.training.recipes import Mosaics
+from askew.training.scenes import TrainingScenes
 from askew.training.tiles import Tile, TileSampler
 
 
 class MosaicSampler(TileSampler):
     """Each epoch shows every tile once, with three others drawn at random around a point."""
 
-    def __init__(self, dataset: Dataset, mosaics: Mosaics) -> None:
-        super().__init__(dataset, mosaics)
+    def __init__(self, scenes: TrainingScenes, mosaics: Mosaics) -> None:
+        super().__init__(scenes, mosaics)
         self._mosaics = mosaics
 
     def _varied(self, tile: Tile, rng: np.random.Generator, done: float) -> Crop:
@@ -28,14 +28,15 @@ class MosaicSampler(TileSampler):
         shift = rng.uniform(-1, 1, 2) * mosaics.shift * mosaics.crop / zoom
         x, y = np.divide(pixels.shape[1::-1], 2) + shift
         view = View(centre=(x, y), size=mosaics.crop, zoom=zoom, mirrored=rng.random() < 0.5)
-        crop = cut(ArrayScene(pixels), boxes, view)
+        crop = cut(ArrayScene(pixels, tuple(range(1, pixels.shape[2] + 1))), boxes, view)
         return crop._replace(pixels=shift_hsv(crop.pixels, rng.uniform(-1, 1, 3) * mosaics.hsv))
 
     def _joined(self, first: Tile, rng: np.random.Generator) -> tuple[np.ndarray, Boxes]:
         """Return a square of twice a tile's side, in whose middle half four tiles meet."""
         side = self._mosaics.crop
         # With a margin that every tile fits in, none needs trimming.
-        canvas, parts = np.full((4 * side, 4 * side, 3), PADDING, np.uint8), []
+        shape = (4 * side, 4 * side, self._scenes.open(first.image).channels)
+        canvas, parts = np.full(shape, PADDING, np.uint8), []
         meeting = side + rng.integers(side // 2, 3 * side // 2, 2)
         tiles = [first, *(self.tiles[i] for i in rng.integers(len(self.tiles), size=3))]
         for tile, before in zip(tiles, itertools.product((1, 0), repeat=2), strict=True):

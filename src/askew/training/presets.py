@@ -63,6 +63,7 @@ def configure(
     inherited: Mapping[str, Any],
     changes: Mapping[str, Any],
     pretrained: bool,
+    new_bands: bool = False,
 ) -> tuple[Any, Recipe]:
     """Return a model's settings and the recipe `name`.
 
@@ -84,7 +85,7 @@ def configure(
     own = {field.name: changes[field.name] for field in fields(settings) if field.name in changes}
     (settings,) = override([settings], {**start, **inherited, **own})
     # The stem has few weights but the largest activations: freezing it saves a third of a step.
-    phase = Phase(frozen=("stem",)) if pretrained else Phase(backbone_lr=1.0)
+    phase = Phase(frozen=() if new_bands else ("stem",)) if pretrained else Phase(backbone_lr=1.0)
     recipe = Recipe(phases=(phase,))
     if is_yolo:
         recipe = _PAPER_YOLO if paper else _fast_yolo(phase)

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 
 from askew.card import ONNX_FILE, SHIPPED, WEIGHTS_FILE, Card, Running, model_file
-from askew.labels.types import Dataset
 from askew.models.network import Architecture, Network
 from askew.models.weights import architecture_named, build_network, load_network, read_weights
+from askew.scenes.bands import RGB, channels, parse_bands
 from askew.support.errors import AskewError, warn
 from askew.support.files import check_writable, remove_partial_files
 from askew.support.progress import say
@@ -32,6 +32,7 @@ from askew.training.loop import Loop
 from askew.training.mosaics import MosaicSampler
 from askew.training.presets import configure
 from askew.training.recipes import Cropping, Mosaics, Recipe, Tiles
+from askew.training.scenes import TrainingScenes
 from askew.training.tiles import TileSampler
 
 _DEFAULTS = Options(model="askew-n", recipe="fast", seed=0, settings={})
@@ -80,7 +81,7 @@ def run_training(
 
     stride, cropping = state.card.running.stride, state.recipe.cropping
     require(cropping.crop % stride == 0, f"crop must be a multiple of {stride}.")
-    sampler = _sampler(data.train, cropping)
+    sampler = _sampler(TrainingScenes(data.train, parse_bands(state.card.bands)), cropping)
     accelerator = start_accelerator(device, state.recipe.precision)
     learner = Learner(network, state.recipe, accelerator)
     if saved:
@@ -113,12 +114,12 @@ def run_training(
     return Run(folder, state.best, state.history)
 
 
-def _sampler(dataset: Dataset, cropping: Cropping | Tiles) -> Sampler:
+def _sampler(scenes: TrainingScenes, cropping: Cropping | Tiles) -> Sampler:
     if isinstance(cropping, Mosaics):
-        return MosaicSampler(dataset, cropping)
+        return MosaicSampler(scenes, cropping)
     if isinstance(cropping, Tiles):
-        return TileSampler(dataset, cropping)
-    return CropSampler(dataset, cropping)
+        return TileSampler(scenes, cropping)
+    return CropSampler(scenes, cropping)
 
 
 def _given(options: Options) -> dict[str, Any]:
@@ -149,6 +150,13 @@ def _begin(
             start.architecture == architecture.name,
             f"{options.init}: holds a {start.architecture}. Add --model {start.architecture}.",
         )
+    chosen = parse_bands(options.bands)
+    bands = tuple(map(str, chosen)) if chosen else start.bands if start else RGB
+    before = start.bands if start else RGB
+    require(
+        channels(before) in (3, channels(bands)),
+        f"{options.init}: was trained on {len(before)} bands. Give --bands as many.",
+    )
     epochs = {} if options.epochs is None else {"epochs": options.epochs}
     settings, recipe = configure(
         architecture,
@@ -156,6 +164,7 @@ def _begin(
         inherited=start.settings if start else {},
         changes=(options.settings or {}) | epochs,
         pretrained=options.init != "scratch",
+        new_bands=channels(before) != channels(bands),
     )
 
     data = _load(options, recipe)
@@ -164,6 +173,7 @@ def _begin(
         architecture=architecture.name,
         settings=asdict(settings),
         classes=data.train.names,
+        bands=before,
         mean=Network.mean,
         std=Network.std,
         gsd=data.gsd(),
@@ -179,7 +189,8 @@ def _begin(
         network.start_from(tensors, [known.get(name) for name in card.classes])
         if start.terms:
             warn(f"The starting weights' terms follow the new model. {start.terms}")
-    card = replace(card, mean=network.mean, std=network.std)
+    network.take_channels(channels(bands))
+    card = replace(card, bands=bands, mean=network.mean, std=network.std)
     state = RunState(options=options, recipe=recipe, card=card, fingerprint=data.fingerprint())
     return state, data, network
 

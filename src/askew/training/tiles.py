@@ -9,14 +9,13 @@ from torch import Tensor
 
 from askew.geometry.boxes import Boxes, normalise
 from askew.geometry.overlap import share_inside
-from askew.labels.types import Dataset
 from askew.models.network import Targets
 from askew.scenes.scaled import ScaledScene, scaled
 from askew.scenes.scene import Window
-from askew.scenes.sources import image_size
 from askew.support.settings import require
-from askew.training.crops import Crop, Draw, SceneCache, collate, usable_boxes
+from askew.training.crops import Crop, Draw, collate
 from askew.training.recipes import Tiles
+from askew.training.scenes import TrainingScenes
 
 _PADDING = (124, 116, 104)
 _SHOWN = 0.7
@@ -41,15 +40,12 @@ def starts(length: int, size: int, overlap: int) -> list[int]:
 class TileSampler:
     """Each epoch goes through every tile that has an object, in a new order, flipped at random."""
 
-    def __init__(self, dataset: Dataset, tiling: Tiles) -> None:
-        self._size = tiling.crop
-        self._cache = SceneCache()
-        self._images = list(dataset.images.values())
-        self._boxes = usable_boxes(dataset)
+    def __init__(self, scenes: TrainingScenes, tiling: Tiles) -> None:
+        self._scenes, self._size = scenes, tiling.crop
         self.tiles: list[Tile] = []
-        for index, (image, boxes) in enumerate(zip(self._images, self._boxes, strict=True)):
+        for index, (size, boxes) in enumerate(zip(scenes.sizes, scenes.boxes, strict=True)):
             for scale in tiling.scales:
-                width, height = (scaled(side, scale) for side in image_size(image))
+                width, height = (scaled(side, scale) for side in size)
                 resized = boxes.scaled(scale)
                 for y in starts(height, tiling.crop, tiling.overlap):
                     for x in starts(width, tiling.crop, tiling.overlap):
@@ -58,7 +54,7 @@ class TileSampler:
                             self.tiles.append(Tile(index, scale, window, objects))
         require(
             bool(self.tiles),
-            f"{dataset.source}: no {tiling.crop} px tile holds {_SHOWN:.0%} of an object. "
+            f"{scenes.source}: no {tiling.crop} px tile holds {_SHOWN:.0%} of an object. "
             "Set a larger crop or smaller scales.",
         )
 
@@ -73,13 +69,15 @@ class TileSampler:
         return collate([self._varied(self.tiles[i], rng, which.done) for i in chosen])
 
     def _read(self, tile: Tile) -> tuple[np.ndarray, Boxes]:
-        scene = ScaledScene(self._cache.open(self._images[tile.image]), tile.scale)
-        boxes = self._boxes[tile.image][tile.objects].scaled(tile.scale)
+        scene = ScaledScene(self._scenes.open(tile.image), tile.scale)
+        boxes = self._scenes.boxes[tile.image][tile.objects].scaled(tile.scale)
         return scene.read(tile.window), boxes.shifted(-tile.window.x, -tile.window.y)
 
     def _varied(self, tile: Tile, rng: np.random.Generator, done: float) -> Crop:
-        pixels = np.full((self._size, self._size, 3), _PADDING, np.uint8)
-        pixels[: tile.window.height, : tile.window.width], boxes = self._read(tile)
+        shown, boxes = self._read(tile)
+        grey = np.resize(_PADDING, shown.shape[2])
+        pixels = np.full((self._size, self._size, len(grey)), grey, np.uint8)
+        pixels[: tile.window.height, : tile.window.width] = shown
         xywha = boxes.xywha.copy()
         for axis in np.flatnonzero(rng.random(2) < 0.5).tolist():
             pixels = np.flip(pixels, 1 - axis)

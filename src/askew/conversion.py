@@ -1,0 +1,141 @@
+"""Labels, or detections, from one format to another."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from askew.detection.outputs import holds_only_detections, read_detections
+from askew.labels import coco, cvat, dota, label_studio, yolo
+from askew.labels.datasets import ALL_SPLITS, read_labels, report
+from askew.labels.formats import LINES, VECTOR
+from askew.labels.layout import label_files
+from askew.labels.types import Dataset, Labels, Sample, image_key, spaceless
+from askew.scenes.sources import find_scenes
+from askew.support.errors import some
+from askew.support.files import check_writable, escaped, existing, write_texts
+from askew.support.settings import require
+
+
+def _geojson(dataset: Dataset) -> str:
+    from askew.labels import vector
+
+    return vector.to_text(dataset)
+
+
+_ONE_FILE: dict[str, Callable[[Dataset], str]] = {
+    "coco": coco.to_text,
+    "cvat": cvat.to_text,
+    "label-studio": label_studio.to_text,
+    VECTOR: _geojson,
+}
+_BY_SUFFIX = {".json": "coco", ".xml": "cvat", ".geojson": VECTOR, "": "dota"}
+WRITABLE = (*LINES, *_ONE_FILE)
+
+
+@dataclass(frozen=True)
+class Conversion:
+    source_format: str
+    target_format: str
+    images: int
+    objects: int
+    lost: dict[str, int]
+    """What could not be carried over as it was, counted by a plural phrase."""
+
+
+def convert(
+    source: Path, target: Path, given: str | None, to: str | None, images: Path | None
+) -> Conversion:
+    to = to or _BY_SUFFIX.get("" if target.is_dir() else target.suffix.lower())
+    require(to in WRITABLE, f"{target}: give --to as one of {', '.join(WRITABLE)}.")
+    assert to
+    is_folder = to in LINES
+    require(
+        not target.exists() or target.is_dir() == is_folder,
+        f"{target}: {to} is written as a {'folder' if is_folder else 'file'}. Choose another name.",
+    )
+    if holds_only_detections(existing(source)):
+        splits = {"": _detections(source, images)}
+    else:
+        splits = read_labels(source, ALL_SPLITS, images, only=given)
+    names = tuple(dict.fromkeys(name for dataset in splits.values() for name in dataset.names))
+    lost, texts = Counter[str](), dict[Path, str]()
+    for split, dataset in splits.items():
+        if "scores left out" in dataset.lost:
+            dataset = splits[split] = _with_the_rest(dataset, images)
+        report(replace(dataset, lost={}))
+        lost.update(dataset.lost)
+        lost.update(_uncarried(dataset, to))
+        dataset = replace(dataset, names=names)
+        if is_folder:
+            texts |= _text_files(dataset, target / split if len(splits) > 1 else target, to)
+        else:
+            path = target.with_stem(f"{target.stem}-{split}") if len(splits) > 1 else target
+            texts[path] = _ONE_FILE[to](dataset)
+    if to == "yolo-obb":
+        texts[target / "classes.txt"] = "".join(f"{name}\n" for name in names)
+    inputs = {path.resolve() for d in splits.values() for path in (*d.files, *d.images.values())}
+    for path in texts:
+        check_writable(path, inputs & {path.resolve()})
+    write_texts(texts)
+    kinds = ", ".join(dict.fromkeys(dataset.format for dataset in splits.values()))
+    counts = (sum(len(d.samples) for d in splits.values()), sum(d.objects for d in splits.values()))
+    return Conversion(kinds, to, *counts, dict(+lost))
+
+
+def _detections(source: Path, images: Path | None) -> Dataset:
+    table, rows = read_detections(source), defaultdict(list)
+    for row, name in enumerate(table.images):
+        rows[name].append(row)
+    files = (
+        {spaceless(name): path for name, path in find_scenes([images]).items()} if images else {}
+    )
+    samples = []
+    for name, own in rows.items():
+        labels = Labels(table.corners[own], [table.classes[row] for row in own])
+        image = files.get(spaceless(name))
+        samples.append(Sample(image_key(image.name) if image else name, labels, image))
+    lost = {"scores left out": len(table.scores)}
+    names = dota.ordered(table.classes)
+    return Dataset(
+        tuple(samples), names, str(source), format="detections", files=(source,), lost=lost
+    )
+
+
+def _with_the_rest(dataset: Dataset, images: Path | None) -> Dataset:
+    """Add the images in which nothing was detected, since they need correcting too."""
+    used = {path.absolute() for path in dataset.images.values()}
+    files = find_scenes([images]) if images else {}
+    rest = [Sample(n, Labels([], []), p) for n, p in files.items() if p.absolute() not in used]
+    return replace(dataset, samples=(*dataset.samples, *rest), unlabelled=())
+
+
+def _uncarried(dataset: Dataset, to: str) -> dict[str, int]:
+    every = [sample.labels for sample in dataset.samples]
+    if to == "dota":
+        spaced = sum(name != spaceless(name) for name in dataset.names)
+        return {"class names written with _ for a space": spaced}
+    lost = {"ground resolutions left out": sum(bool(sample.gsd) for sample in dataset.samples)}
+    if to == "yolo-obb":
+        lost["difficulty flags left out"] = sum(int((each.difficult != 0).sum()) for each in every)
+    return lost
+
+
+def _file_name(image: str) -> str:
+    """Keep the image's name, which pairs the two, unless a label file made it a path."""
+    is_path = image.startswith(".") or "/" in image or "\0" in image
+    return f"{escaped(image) if is_path else image}.txt"
+
+
+def _text_files(dataset: Dataset, folder: Path, to: str) -> dict[Path, str]:
+    texts = {
+        folder / _file_name(sample.name): dota.to_text(sample.labels, sample.gsd)
+        if to == "dota"
+        else yolo.to_text(sample.labels, sample.known_size(), dataset.names)
+        for sample in dataset.samples
+    }
+    others = (
+        [path.name for path in label_files(folder) if path not in texts] if folder.is_dir() else []
+    )
+    require(not others, f"{folder}: already holds {some(others)}. Remove them or choose another.")
+    return texts

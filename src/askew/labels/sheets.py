@@ -1,0 +1,80 @@
+"""One image's objects as a reader collects them, and the shapes that formats write them in."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from askew.geometry.boxes import enclosing_corners
+from askew.labels.types import Labels, composed
+from askew.scenes.scene import Size
+
+_FARTHEST = 1e9
+_TRUE_RECTANGLE = 0.02
+"""Pixels by which rounding may have moved a rectangle's corner."""
+
+
+@dataclass
+class Sheet:
+    source: Path
+    image: str
+    """The image's name or path, as the label file gives it."""
+    size: Size | None = None
+    lost: Counter[str] = field(default_factory=Counter)
+    """What was left out or changed, counted by a plural phrase."""
+    objects: list[tuple[np.ndarray, str, int]] = field(default_factory=list)
+
+    def add(self, points: Any, name: object, difficult: object = 0) -> None:
+        """Take four corners as they are, and the smallest rectangle around any other outline."""
+        points = np.array(points, float).reshape(-1, 2)
+        if not (np.abs(points) < _FARTHEST).all():
+            raise ValueError("a coordinate is NaN, or over a billion pixels")
+        if name is None or not str(name).strip():
+            raise KeyError("class")
+        if len(points) > 4 and (points[0] == points[-1]).all():
+            points = points[:-1]
+        if len(points) < 3:
+            raise ValueError("an outline needs three points or more")
+        if len(points) != 4:
+            self.lost["polygons replaced by their smallest rectangle"] += 1
+            points = enclosing_corners(points)
+        text = composed(" ".join(str(name).split()))
+        self.objects.append((points, text, flag(difficult)))
+
+    def labels(self) -> Labels:
+        corners, classes, flags = zip(*self.objects, strict=True) if self.objects else ((), (), ())
+        return Labels(corners, classes, flags)
+
+
+def flag(value: object) -> int:
+    text = str(value).strip().lower()
+    words = {"true": 1, "yes": 1, "false": 0, "no": 0, "none": 0, "": 0, "unspecified": 0}
+    return words[text] if text in words else int(float(text))
+
+
+def stated_size(width: Any, height: Any) -> Size | None:
+    size = int(float(width or 0)), int(float(height or 0))
+    return size if min(size) > 0 else None
+
+
+def turned(*box: Any, pivot: float = 0.5) -> np.ndarray:
+    """Return the corners of `x, y, w, h, radians`, a rectangle turned clockwise about (x, y).
+
+    That point is its centre, or its first corner if `pivot` is 0.
+    """
+    x, y, w, h, radians = map(float, box)
+    cos, sin = math.cos(radians), math.sin(radians)
+    offsets = (np.array([(0, 0), (1, 0), (1, 1), (0, 1)]) - pivot) * (w, h)
+    return offsets @ np.array([[cos, sin], [-sin, cos]]) + (x, y)
+
+
+def as_rectangle(corners: np.ndarray) -> tuple[float, float, float] | None:
+    """Return the sides and degrees from which `turned` gives these very corners, if any do."""
+    along, across = corners[1] - corners[0], corners[3] - corners[0]
+    w, h, angle = math.hypot(*along), math.hypot(*across), math.atan2(along[1], along[0])
+    rebuilt = turned(*corners.mean(axis=0), w, h, angle)
+    fits = np.abs(rebuilt - corners).max() < _TRUE_RECTANGLE
+    return (w, h, math.degrees(angle) % 360) if fits else None
