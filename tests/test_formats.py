@@ -319,6 +319,8 @@ _BOMB = "".join(f'<!ENTITY e{n} "{f"&e{n - 1};" * 10}">' for n in range(1, 10))
         ("a.json", json.dumps(coco(bbox=[1, 2, 3, 4, 5])), "annotation 1: .*not four numbers"),
         ("a.json", json.dumps(coco(image_id=9)), "image_id 9"),
         ("a.json", text_of(EXAMPLES["geojson pixels.json"]).replace("207.68", "NaN"), "feature 1"),
+        ("a.csv", "annotation_id,image,label\n1,a.png,ship", "task 1"),
+        ("a.json", json.dumps(coco(bbox=[1, 2, 3, 4])).replace("niche", "\\u0000"), "control"),
         ("a.gpkg", "text", "not a vector file"),
     ],
     ids=lambda value: value[:20],

@@ -145,9 +145,9 @@ def _between(splits: Mapping[str, Dataset]) -> Iterator[tuple[str, str]]:
 
 
 def _marks(sample: Sample) -> Iterator[object]:
-    """Splits may each count their images from 1, so a shared name alone shows nothing."""
-    if (scene := scene_name(sample.name)) != sample.name or not sample.name.isdecimal():
-        yield scene
+    """Splits may each count their images from 1, so a name that is a number shows nothing."""
+    if not sample.name.isdecimal():
+        yield scene_name(sample.name)
     if sample.image:
         with sample.image.open("rb") as file:
             size = file.seek(0, 2)

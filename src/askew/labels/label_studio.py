@@ -13,6 +13,7 @@ import numpy as np
 from askew.labels.documents import reading
 from askew.labels.sheets import Sheet, as_rectangle, stated_size, turned
 from askew.labels.types import Dataset
+from askew.scenes.sources import IMAGE_SUFFIXES
 from askew.support.errors import warn
 
 _LOCAL = "/data/local-files/?d="
@@ -43,7 +44,8 @@ def read(path: Path, tasks: list[dict[str, Any]]) -> list[Sheet]:
 
 
 def _image(data: dict[str, Any]) -> str:
-    url = next(filter(None, map(data.get, ("image", "img", "url", "image_url"))), None)
+    texts = (value for value in data.values() if isinstance(value, str))
+    url = data.get("image") or next((t for t in texts if t.lower().endswith(IMAGE_SUFFIXES)), None)
     if url is None:
         raise KeyError("image")
     return unquote(_UPLOADED.sub("", url.rpartition("?d=")[2]).partition("?")[0])
@@ -61,8 +63,8 @@ def _answers(task: dict[str, Any]) -> Iterator[list[Region]]:
 
 def _flat_regions(row: dict[str, Any]) -> Iterator[Region]:
     """In the flat exports, each tag is a column, which CSV holds as JSON text."""
-    for value in row.values():
-        if isinstance(value, str) and re.match(r"\[\s*\{", value):
+    for tag, value in row.items():
+        if isinstance(value, str) and value and (tag == "label" or re.match(r"\[\s*\{", value)):
             value = json.loads(value)
         if isinstance(value, list):
             yield from (item for item in value if isinstance(item, dict))

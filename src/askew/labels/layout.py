@@ -73,7 +73,9 @@ def find_splits(path: Path, wanted: tuple[str, ...], images: Path | None) -> dic
     holder = _child(path, _LABEL_FOLDERS) or path
     folders = {name: _child(holder, spellings) for name, spellings in _SPLIT_FOLDERS.items()}
     files = _split_files(label_files(holder))
-    if files.keys() >= {"train", "val"}:
+    if files.keys() >= {"train", "val"} and not (
+        folders["train"] and _folder_split(folders["train"], None).labels
+    ):
         return {
             k: Split({files[k]: files[k].stem}, root=images or path) for k in wanted if k in files
         }

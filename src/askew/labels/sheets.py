@@ -42,6 +42,8 @@ class Sheet:
             self.lost["polygons replaced by their smallest rectangle"] += 1
             points = enclosing_corners(points)
         text = composed(" ".join(str(name).split()))
+        if min(text) < " ":
+            raise ValueError(f"the class {text!r} holds a control character")
         self.objects.append((points, text, flag(difficult)))
 
     def labels(self) -> Labels:

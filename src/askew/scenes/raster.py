@@ -141,7 +141,8 @@ class RasterScene(Scene):
         # Left alone, GDAL caches blocks up to 5% of the machine's memory. A striped file
         # needs the strips of one row of windows, or each window would decode them again.
         rows, columns = source.block_shapes[0]
-        strips = (size[1] + 2 * rows) * columns * source.count * out.itemsize
+        strips = (int(window.height) + 2 * rows) * columns * source.count * out.itemsize
+        strips = min(strips, _LARGEST_BLOCK)
         smoothing = Resampling.bilinear if self._palette is None else Resampling.nearest
         try:
             with self._lock, rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES + strips):

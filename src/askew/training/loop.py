@@ -24,6 +24,7 @@ from askew.models.weights import save_weights
 from askew.scenes.bands import parse_bands
 from askew.scenes.sources import image_size
 from askew.support.progress import bar, say
+from askew.support.settings import require
 from askew.support.threads import ahead, cores
 from askew.training.checkpoint import RunState, save_checkpoint
 from askew.training.crops import Draw, Sampler
@@ -145,6 +146,7 @@ class Loop:
         )
         search = Search(detector, Tiling.for_model(card.running), Merging(), SCORING_SCORE)
         found = survey(files(val.images, parse_bands(card.bands)), search, Viewing())
+        require(not found.failed, " ".join(found.failed.values()))
         return score(val, found.table())
 
     def _checkpoint(self) -> float:
