@@ -62,7 +62,10 @@ def test_exif_orientation_gives_the_displayed_frame(tmp_path):
 
 
 @pytest.mark.parametrize("suffix", ["png", "jpg", "tif"])
-def test_a_cut_off_file_is_an_error_not_blank_ground(tmp_path, suffix):
+@pytest.mark.parametrize("world_file", [False, True])
+def test_a_cut_off_file_is_an_error_not_blank_ground(tmp_path, suffix, world_file):
+    if world_file:
+        write(tmp_path / "cut.wld", "0.5\n0\n0\n-0.5\n500000\n100\n")
     path = tmp_path / f"cut.{suffix}"
     Image.fromarray(np.tile(PIXELS, (5, 5, 1))).save(path)
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])

@@ -23,6 +23,8 @@ MAX_SIDE = 1_000_000
 _LARGEST_BLOCK = 4 << 30
 _CACHE_BYTES = 64 << 20
 _PATCH, _PATCHES, _ENOUGH_VALUES, _SWEEP = 128, 16, 10_000, 2048
+_STRICT = {"GDAL_PNG_WHOLE_IMAGE_OPTIM": False}
+"""GDAL's quick way through a PNG returns a file that was cut short as blank, with no error."""
 _opening = threading.Lock()  # catch_warnings changes the whole process's filters
 
 
@@ -33,7 +35,7 @@ class RasterScene(Scene):
         self.path = path
         self._lock = threading.RLock()
         try:
-            with _opening, warnings.catch_warnings():
+            with _opening, warnings.catch_warnings(), rasterio.Env(**_STRICT):
                 warnings.simplefilter("ignore", NotGeoreferencedWarning)
                 self._source = source = rasterio.open(path.absolute())
         except RasterioError:
@@ -145,7 +147,7 @@ class RasterScene(Scene):
         strips = min(strips, _LARGEST_BLOCK)
         smoothing = Resampling.bilinear if self._palette is None else Resampling.nearest
         try:
-            with self._lock, rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES + strips):
+            with self._lock, rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES + strips, **_STRICT):
                 masks = source.read if self._alpha else self._has_mask and source.read_masks
                 gaps = masks and masks(self._alpha or 1, window=window, out_shape=size[::-1]) == 0
                 if not np.all(gaps):
