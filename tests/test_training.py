@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 import torch
-from helpers import make_card, write, write_raster
+from helpers import make_card, write, write_image, write_raster
 from torch import nn
 
 import askew
@@ -251,3 +251,25 @@ def test_more_bands_begin_as_the_colours_did(count):
     before = network(grey.expand(-1, -1, -1, 3))
     network.take_channels(count)
     torch.testing.assert_close(network(grey.expand(-1, -1, -1, count)), before)
+
+
+@pytest.mark.parametrize(
+    ("lengths", "side", "settings", "scale", "crop"),
+    [
+        ((20, 120), 600, {}, 1, 384),
+        ((8, 8), 60, {}, 3, 192),
+        ((8, 8), 60, {"scale": 1}, 1, 128),
+        ((8, 8), 60, {"crop": 256}, 3, 256),
+        ((768, 768), 2000, {}, 0.2, 384),
+        ((8, 768), 2000, {}, 1, 384),
+    ],
+)
+def test_scale_and_crop_follow_the_labels(tmp_path, lengths, side, settings, scale, crop):
+    rows = (f"0 0 {n} 0 {n} 4 0 4 a\n" for n in np.repeat(lengths, 4))
+    write_image(write(tmp_path / "data/a.txt", "".join(rows)).with_suffix(".jpg"), side, side)
+    settings = {"epoch_steps": 1, "batch": 1} | settings
+    askew.train(
+        tmp_path / "data", tmp_path, model=TINY, epochs=1, settings=settings, progress=False
+    )
+    state, _ = load_checkpoint(tmp_path)
+    assert (state.card.running.scales, state.recipe.cropping.crop) == ((scale,), crop)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from statistics import median
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -307,6 +308,6 @@ def export(model: PathLike, out: PathLike, *, int8: PathLike | None = None) -> P
     if int8 is not None:
         data = load_data([str(Path(int8))], NO_VALIDATION, 0, 0)
         scenes = TrainingScenes(data.train, parse_bands(card.bands))
-        crops = calibration_crops(scenes, network.calibration_crops)
+        crops = calibration_crops(scenes, network.calibration_crops, median(card.running.scales))
     export_onnx(network, card, target, crops)
     return target

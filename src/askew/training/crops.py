@@ -72,7 +72,7 @@ class CropSampler:
     def __init__(self, scenes: TrainingScenes, cropping: Cropping) -> None:
         self._scenes, self._boxes, self._cropping = scenes, scenes.boxes, cropping
         areas = np.prod(scenes.sizes, axis=1, dtype=float)
-        self._pixels = int(areas.sum())
+        self._pixels = int(areas.sum() * cropping.scale**2)
         self._by_area = areas / areas.sum()
 
         # A class is drawn by the square root of its image count, and then an image by the
@@ -104,11 +104,12 @@ class CropSampler:
     def _view(self, rng: np.random.Generator, scene: Scene, anchor: np.ndarray | None) -> View:
         cropping, extent = self._cropping, np.array([scene.width, scene.height])
         zoom = math.exp(rng.uniform(math.log(cropping.min_zoom), math.log(cropping.max_zoom)))
+        zoom *= cropping.scale
         if anchor is None:
             centre = rng.uniform(0, extent)
         else:
             fitting = cropping.crop * rng.uniform(0.5, 1.2) / anchor[2]
-            zoom = min(zoom, max(fitting, _SMALLEST_ZOOM))
+            zoom = min(zoom, max(fitting, _SMALLEST_ZOOM * cropping.scale))
             slack = max(cropping.crop / zoom - anchor[2], 0.2 * cropping.crop / zoom)
             centre = anchor[:2] + rng.uniform(-0.4, 0.4, 2) * slack
         # Pixels outside the scene teach nothing, so slide inwards.
@@ -124,7 +125,7 @@ class CropSampler:
         )
 
 
-def calibration_crops(scenes: TrainingScenes, count: int) -> np.ndarray:
+def calibration_crops(scenes: TrainingScenes, count: int, scale: float) -> np.ndarray:
     """Return (count, H, W, C) uint8 crops, in their true colours, to set INT8 ranges on."""
-    cropping = Cropping(crop=512, colour=0, upright=1, min_zoom=1, max_zoom=1)
+    cropping = Cropping(crop=512, scale=scale, colour=0, upright=1, min_zoom=1, max_zoom=1)
     return CropSampler(scenes, cropping).draw(count, Draw())[0].numpy()

@@ -11,6 +11,8 @@ from askew.support.settings import require
 class Cropping:
     crop: int = 384
     """Side of a training crop, in pixels."""
+    scale: float = 1.0
+    """Scenes are resized by this, in training and then in detection."""
     background: float = 0.15
     """Share of crops placed at random rather than around an object."""
     upright: float = 0.4
@@ -22,6 +24,7 @@ class Cropping:
 
     def __post_init__(self) -> None:
         require(self.crop >= 64, "crop must be at least 64.")
+        require(0.1 <= self.scale <= 4, "scale must be from 0.1 to 4.")
         require(0 <= self.background <= 1, "background must be from 0 to 1.")
         require(0 <= self.upright <= 1, "upright must be from 0 to 1.")
         require(0.1 <= self.min_zoom <= self.max_zoom, "min_zoom must be from 0.1 to max_zoom.")

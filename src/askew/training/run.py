@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from askew.card import ONNX_FILE, SHIPPED, WEIGHTS_FILE, Card, Running, model_file
+from askew.labels.types import spaceless
 from askew.models.network import Architecture, Network
 from askew.models.weights import architecture_named, build_network, load_network, read_weights
 from askew.scenes.bands import RGB, channels, parse_bands
@@ -33,6 +34,7 @@ from askew.training.mosaics import MosaicSampler
 from askew.training.presets import configure
 from askew.training.recipes import Cropping, Mosaics, Recipe, Tiles
 from askew.training.scenes import TrainingScenes
+from askew.training.sizing import fitted
 from askew.training.tiles import TileSampler
 
 _DEFAULTS = Options(model="askew-n", recipe="fast", seed=0, settings={})
@@ -168,6 +170,9 @@ def _begin(
     )
 
     data = _load(options, recipe)
+    if isinstance(recipe.cropping, Cropping):
+        stride, given = architecture.running.stride, options.settings or {}
+        recipe = replace(recipe, cropping=fitted(recipe.cropping, data.train, stride, given))
     torch.manual_seed(seed)
     card = Card(
         architecture=architecture.name,
@@ -185,8 +190,8 @@ def _begin(
     )
     network = build_network(architecture, card, pretrained=options.init == "imagenet")
     if start:
-        known = {name: index for index, name in enumerate(start.classes)}
-        network.start_from(tensors, [known.get(name) for name in card.classes])
+        known = {spaceless(name): index for index, name in enumerate(start.classes)}
+        network.start_from(tensors, [known.get(spaceless(name)) for name in card.classes])
         if start.terms:
             warn(f"The starting weights' terms follow the new model. {start.terms}")
     network.take_channels(channels(bands))
@@ -205,7 +210,7 @@ def _running(running: Running, recipe: Recipe) -> Running:
     """A model that learns from fixed tiles is run on such tiles, with plain NMS, as published."""
     tiles = recipe.cropping
     if not isinstance(tiles, Tiles):
-        return running
+        return replace(running, scales=tuple(tiles.scale * scale for scale in running.scales))
     most = max(tiles.crop, running.max_window)
     return replace(
         running,
@@ -241,6 +246,8 @@ def _describe(state: RunState, data: TrainingData) -> str:
     text = f"Resuming {name} at {state.done:.0%}" if state.done else f"Training {name}"
     text += f" on {len(train.samples):,} images, {train.objects:,} objects"
     text += f", {len(train.names)} class{'es' * (len(train.names) > 1)}."
+    if isinstance(cropping := state.recipe.cropping, Cropping) and cropping.scale != 1:
+        text += f" Scenes are resized by {cropping.scale:g}."
     if data.val:
         return f"{text} Validating on {len(data.val.samples)}{' held-out' * data.held_out} images."
     reason = "Too few scenes to hold any out" if data.held_out else "No validation"

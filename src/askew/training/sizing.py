@@ -1,0 +1,43 @@
+"""The scale and crop that suit a data set, read from its labels."""
+
+import math
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from askew.labels.types import Dataset
+from askew.scenes.sources import image_size
+from askew.training.recipes import Cropping
+
+_TOO_SHORT, _SHORT = 16, 24
+"""The finest cells are 8 px apart. Objects under the first length are enlarged to the second."""
+_TOO_LONG, _LONG = 2 / 3, 0.4
+"""Likewise for objects that hardly fit, as shares of the crop."""
+_SMALLEST_CROP, _SAMPLED_IMAGES = 128, 200
+
+
+def fitted(cropping: Cropping, dataset: Dataset, stride: int, given: Collection[str]) -> Cropping:
+    """Set `scale` and `crop`, except those whose keys the user has `given`."""
+    chosen = {key.rpartition(".")[2] for key in given}
+    if "scale" not in chosen:
+        lengths = np.concatenate([s.labels.boxes().xywha[:, 2] for s in dataset.samples])
+        cropping = replace(cropping, scale=_scale(lengths[lengths > 0], cropping.crop))
+    if "crop" not in chosen:
+        images = list(dataset.images.values())
+        sides = [max(image_size(image)) for image in images[:: 1 + len(images) // _SAMPLED_IMAGES]]
+        # A crop larger than the images would be mostly padding.
+        side = max(np.percentile(sides, 90) * cropping.scale, _SMALLEST_CROP)
+        cropping = replace(cropping, crop=min(cropping.crop, stride * math.ceil(side / stride)))
+    return cropping
+
+
+def _scale(lengths: np.ndarray, crop: int) -> float:
+    """Bring the middle half of the objects within reach, but neither end at the other's cost."""
+    short, long = np.percentile(lengths, [25, 75]) if len(lengths) else (_SHORT, _SHORT)
+    enlarged, shrunk = _SHORT / short, _LONG * crop / long
+    if short < _TOO_SHORT:
+        return round(float(np.clip(min(enlarged, shrunk), 1, 4)), 2)
+    if long > _TOO_LONG * crop:
+        return round(float(np.clip(max(enlarged, shrunk), 0.1, 1)), 2)
+    return 1.0
