@@ -17,6 +17,8 @@ SCORE = 0.25
 Work = Callable[[Any], np.ndarray | None]
 OFFLINE = {"CI": "true", "ORT_DISABLE_TELEMETRY": "1", "NO_ALBUMENTATIONS_UPDATE": "1"}
 OFFLINE |= {"YOLO_OFFLINE": "1", "YOLO_AUTOINSTALL": "false", "YOLO_VERBOSE": "false"}
+KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
+"""What askew's training tells glibc itself. A peer that trains gains as much from it."""
 
 
 def serve(folder: Path, prepare: Callable[[], dict[str, Work]]) -> None:

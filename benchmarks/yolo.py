@@ -7,6 +7,7 @@
 `ssdd` trains from scratch on SSDD/train and scores SSDD/test. It reuses the runs in SCRATCH.
 """
 
+import json
 import os
 import statistics
 import subprocess
@@ -16,7 +17,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from serving import OFFLINE, Work, ask, in_call_order, serve
+from serving import KEEP_MEMORY, OFFLINE, Work, ask, in_call_order, serve
 
 import askew
 from askew.card import ONNX_FILE
@@ -24,7 +25,7 @@ from askew.detection.outputs import read_detections
 from askew.detection.results import SceneBoxes
 from askew.labels import yolo
 from askew.labels.datasets import read_splits
-from askew.labels.types import Dataset
+from askew.labels.types import Dataset, DetectionTable
 from askew.models.network import Network, Targets
 from askew.models.weights import architecture_named
 from askew.scenes.sources import image_size
@@ -79,6 +80,7 @@ def own_works(recipe_name: str) -> dict[str, Work]:
 
 
 def compare_steps(data: Path, python: Path, scratch: Path) -> None:
+    os.environ.update(KEEP_MEMORY)
     layers = in_call_order(untrained(), torch.zeros(2, 64, 64, 3))
     torch.save([layer.state_dict() for layer in layers], scratch / "weights.pt")
     contenders = {
@@ -113,20 +115,25 @@ def save_for_peer(dataset: Dataset, folder: Path) -> None:
         (folder / "images" / image.name).symlink_to(image.absolute())
         size = image_size(image)
         labels = askew.Labels(sample.labels.corners.clip(0, size), sample.labels.classes)
-        (folder / "labels" / f"{sample.name}.txt").write_text(yolo.to_text(labels, size, ["ship"]))
+        text = yolo.to_text(labels, size, dataset.names)
+        (folder / "labels" / f"{sample.name}.txt").write_text(text)
     (folder / "val.txt").write_text(f"./images/{image.name}\n")
-    (folder / "data.yaml").write_text("train: images\nval: val.txt\nnames: [ship]\n")
+    names = json.dumps(dataset.names)
+    (folder / "data.yaml").write_text(f"train: images\nval: val.txt\nnames: {names}\n")
 
 
-def suppressed(folder: Path) -> askew.Detections:
+def train_peer(python: Path, scratch: Path, test: Path, options: dict[str, Any]) -> None:
+    command = (python, PEER, "train", scratch, test, json.dumps(options))
+    subprocess.run(list(map(str, command)), check=True, env=os.environ | OFFLINE | KEEP_MEMORY)
+
+
+def suppressed(table: DetectionTable) -> askew.Detections:
     """The peer's own NMS, at 0.7, leaves doubles that the DOTA rule counts as false alarms."""
-    table = read_detections(folder)
-    boxes, images = (
-        askew.Boxes.from_corners(table.corners, table.scores, names=["ship"]),
-        table.images,
-    )
-    scenes = {name: boxes[np.equal(images, name)] for name in set(images)}
-    kept = (SceneBoxes(name, b[askew.nms(b, b.scores, 0.1)]) for name, b in scenes.items())
+    names, labels = np.unique(table.classes, return_inverse=True)
+    boxes = askew.Boxes.from_corners(table.corners, table.scores, labels, names.tolist())
+    images = np.array(table.images)
+    scenes = {name: boxes[images == name] for name in set(table.images)}
+    kept = (SceneBoxes(n, b[askew.nms(b, b.scores, 0.1, b.labels)]) for n, b in scenes.items())
     return askew.Detections(kept, boxes.names)
 
 
@@ -134,8 +141,8 @@ def compare_on_ssdd(data: Path, python: Path, scratch: Path) -> None:
     dataset, test = read_splits(data / "train", ("train",))["train"], data / "test"
     if not (scratch / "peer/found").exists():
         save_for_peer(dataset, scratch / "peer-data")
-        command = (python, PEER, "train", scratch, test / "images", EPOCHS, SIDE, BATCH)
-        subprocess.run(list(map(str, command)), check=True, env=os.environ | OFFLINE)
+        options = {"epochs": EPOCHS, "imgsz": SIDE, "batch": BATCH}
+        train_peer(python, scratch, test / "images", options)
     settings = {"crop": SIDE, "batch": BATCH, "epoch_steps": len(dataset.samples) // BATCH}
     for name in (BASELINE.name, "rotated-yolo11n"):
         if not (scratch / name / ONNX_FILE).exists():
@@ -148,7 +155,7 @@ def compare_on_ssdd(data: Path, python: Path, scratch: Path) -> None:
 
     print("| Model | AP, DOTA rule | AP, COCO rule |\n|---|---|---|")
     report("Ultralytics", scratch / "peer/found")
-    report("Ultralytics, then NMS at 0.1", suppressed(scratch / "peer/found"))
+    report("Ultralytics, then NMS at 0.1", suppressed(read_detections(scratch / "peer/found")))
     for name, options in _ROWS:
         report(f"{name} {options}", askew.detect(test, scratch / name, score=0.02, **options))
 

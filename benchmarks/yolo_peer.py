@@ -1,7 +1,12 @@
-"""Ultralytics' YOLO11n-OBB, run in the peers' environment by `benchmarks/yolo.py`."""
+"""Ultralytics' YOLO11n-OBB, run in the peers' environment by `yolo.py` and `learning.py`."""
 
+import json
+import os
 import sys
+import time
+from collections import defaultdict
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -9,28 +14,34 @@ import torch
 from serving import Work, in_call_order, serve
 from ultralytics import YOLO
 from ultralytics.cfg import get_cfg
+from ultralytics.engine import trainer
 from ultralytics.nn.tasks import OBBModel
 from ultralytics.utils.torch_utils import ModelEMA
 
 MODEL = "yolo11n-obb.yaml"
 
 
-def train(scratch: Path, test: Path, epochs: int, side: int, batch: int) -> None:
-    """Train from scratch, and write the boxes found in `test` as a DOTA Task 1 file."""
+def train(scratch: Path, test: Path, options: dict[str, Any]) -> None:
+    """Train from scratch, and write the boxes found in `test` as DOTA Task 1 files."""
+    # A time limit then counts only the time that it really ran for.
+    trainer.time = SimpleNamespace(time=time.process_time)
     model = YOLO(MODEL)
     # By default it steps once in 64 images, which would leave a short run very few steps.
-    options = {"imgsz": side, "batch": batch, "nbs": batch, "epochs": epochs, "cache": "ram"}
+    options |= {"nbs": options["batch"], "cache": "ram"}
     options |= {"device": "cpu", "val": False, "plots": False, "amp": False, "pretrained": False}
     model.train(data=scratch / "peer-data/data.yaml", project=scratch, name="peer", **options)
-    lines = []
-    for found in model.predict(test, imgsz=side, conf=0.02, stream=True, verbose=False):
+    lines = defaultdict(list)
+    for found in model.predict(test, imgsz=options["imgsz"], conf=0.02, stream=True, verbose=False):
         rows = torch.column_stack([found.obb.conf, found.obb.xyxyxyxy.flatten(1)]).tolist()
-        lines += [" ".join([Path(found.path).stem, *map(str, row)]) + "\n" for row in rows]
+        for label, row in zip(found.obb.cls.int().tolist(), rows, strict=True):
+            lines[model.names[label]].append(" ".join([Path(found.path).stem, *map(str, row)]))
     (scratch / "peer/found").mkdir()
-    (scratch / "peer/found/Task1_ship.txt").write_text("".join(lines))
+    for name, own in lines.items():
+        (scratch / f"peer/found/Task1_{name}.txt").write_text("\n".join(own))
 
 
 def works(scratch: Path, layout: torch.memory_format) -> dict[str, Work]:
+    torch.set_num_threads(len(os.sched_getaffinity(0)))
     network = OBBModel(MODEL, nc=15, verbose=False).to(memory_format=layout)
     network.args = get_cfg()
     layers = in_call_order(network, torch.zeros(2, 3, 64, 64))
@@ -67,6 +78,6 @@ def works(scratch: Path, layout: torch.memory_format) -> dict[str, Work]:
 if __name__ == "__main__":
     job, folder, *rest = sys.argv[1:]
     if job == "train":
-        train(Path(folder), Path(rest[0]), *map(int, rest[1:]))
+        train(Path(folder), Path(rest[0]), json.loads(rest[1]))
     else:
         serve(Path(folder), lambda: works(Path(folder), getattr(torch, job)))

@@ -1,4 +1,4 @@
-"""Scenes held in memory: arrays, and plain PNG and JPEG files."""
+"""Scenes held in memory: arrays, and plain PNG, JPEG and BMP files."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps
+from PIL.BmpImagePlugin import BmpImageFile
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 
@@ -17,7 +18,8 @@ from askew.scenes.scene import Scene, Size, is_exact, through_pillow
 from askew.support.errors import AskewError
 
 MAX_PLAIN_PIXELS = 1_000_000_000
-_JPEG, _PNG = b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n"
+_DECODERS = {b"\xff\xd8": JpegImageFile, b"\x89P": PngImageFile, b"BM": BmpImageFile}
+"""By a file's first bytes. GDAL does not read the BMP headers that carry alpha."""
 _PNG_BIT_DEPTH = slice(24, 25)
 
 
@@ -59,23 +61,24 @@ class ArrayScene(Scene):
 
 
 def is_plain(path: Path) -> bool:
-    """Tell whether a file is a JPEG or a PNG of at most 8 bits, which Pillow decodes in full."""
+    """Tell whether a file is a JPEG, a BMP or a PNG of at most 8 bits, which Pillow decodes in full."""
     with path.open("rb") as file:
         head = file.read(32)
-    return head.startswith(_JPEG) or (head.startswith(_PNG) and head[_PNG_BIT_DEPTH] != b"\x10")
+    decoder = _DECODERS.get(head[:2])
+    return bool(decoder) and not (decoder is PngImageFile and head[_PNG_BIT_DEPTH] == b"\x10")
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
     # Image.open would refuse ordinary aerial scenes as decompression bombs.
     with path.open("rb") as file:
-        decoder = JpegImageFile if file.peek(3).startswith(_JPEG) else PngImageFile
+        decoder = _DECODERS[file.peek(2)[:2]]
         try:
             image = decoder(file)
             if image.width * image.height > MAX_PLAIN_PIXELS:
                 raise AskewError(
                     f"{path}: {image.width} x {image.height} px is over the limit of "
-                    f"{MAX_PLAIN_PIXELS:,} pixels for PNG and JPEG. Save it as a tiled GeoTIFF."
+                    f"{MAX_PLAIN_PIXELS:,} pixels for a plain image. Save it as a tiled GeoTIFF."
                 )
             yield image
         except (OSError, SyntaxError) as error:

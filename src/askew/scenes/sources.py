@@ -30,7 +30,7 @@ IMAGE_SUFFIXES = (
     ".bmp",
     ".webp",
 )
-_WORLD_SUFFIXES = (".wld", ".pgw", ".pngw", ".jgw", ".jpgw", ".jpegw")
+_WORLD_SUFFIXES = (".wld", ".pgw", ".pngw", ".jgw", ".jpgw", ".jpegw", ".bpw", ".bmpw")
 
 
 def images_in(folder: Path) -> list[Path]:
@@ -55,7 +55,7 @@ def find_scenes(paths: Iterable[PathLike]) -> dict[str, Path]:
 
 
 def needs_gdal(path: Path) -> bool:
-    """Tell whether a file is anything but a plain PNG or JPEG, which is on no map."""
+    """Tell whether a file is anything but a plain image, which is on no map."""
     sidecars = [path.with_name(f"{path.name}.aux.xml")]
     sidecars += [path.with_suffix(case(s)) for s in _WORLD_SUFFIXES for case in (str, str.upper)]
     return not is_plain(path) or any(sidecar.exists() for sidecar in sidecars)
