@@ -1,6 +1,9 @@
 import os
+import queue
 import subprocess
 import sys
+import threading
+from contextlib import contextmanager
 
 import numpy as np
 import rasterio
@@ -8,7 +11,9 @@ import shapely
 from PIL import Image
 from shapely import affinity
 
+import askew
 from askew.card import Card, Running
+from askew.viewer.server import Server
 
 UTM = {"crs": "EPSG:32631", "transform": rasterio.Affine(0.5, 0, 500_000, 0, -0.5, 0)}
 
@@ -73,6 +78,20 @@ def python(*args, env=None, **options):
 
 def command(*args, **options):
     return python("-m", "askew", *args, **options)
+
+
+@contextmanager
+def serving(monkeypatch, *args, **options):
+    """Run `askew.view` on a thread, and give its address."""
+    started = queue.SimpleQueue()
+    monkeypatch.setattr(Server, "service_actions", lambda server: started.put(server))
+    options["browser"] = False
+    threading.Thread(target=askew.view, args=args, kwargs=options, daemon=True).start()
+    server = started.get(timeout=30)
+    try:
+        yield server.url
+    finally:
+        server.shutdown()
 
 
 _ATTENTION = {"fusion": "attention"}

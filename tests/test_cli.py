@@ -9,13 +9,12 @@ import numpy as np
 import pytest
 import rasterio
 from helpers import UTM, command, python, write, write_image
-from PIL import Image
 
 import askew
 from askew.card import SHIPPED
 from askew.scenes.drawn import draw_scene
 
-TRAIN_EXTRA = "torch timm safetensors accelerate cv2 onnx onnxruntime nncf psutil"
+TRAIN_EXTRA = "torch timm safetensors accelerate cv2 onnx onnxruntime nncf psutil matplotlib"
 GUARD = """
 import os, sys
 
@@ -77,8 +76,9 @@ def test_the_demo(guarded, tmp_path):
     features = json.loads((tmp_path / "demo/drawn-boxes.geojson").read_text())["features"]
     points = np.concatenate([feature["geometry"]["coordinates"][0] for feature in features])
     assert len(features) > 1000 and np.abs(points - (3.01, 54.143)).max() < 0.02
-    with Image.open(tmp_path / "demo/drawn-boxes.jpg") as picture:
-        assert picture.size == (3072, 2048)
+    page = tmp_path / "demo/drawn-boxes.html"
+    assert run.stdout.strip().endswith(page.as_uri()) and page.stat().st_size < 25e6
+    assert "Confusion" in (tmp_path / "demo/drawn-report.html").read_text()
 
 
 def test_the_demo_on_ones_own_scene_claims_no_score(drawn, tmp_path):
@@ -86,7 +86,7 @@ def test_the_demo_on_ones_own_scene_claims_no_score(drawn, tmp_path):
     assert run.returncode == 0 and "mAP" not in run.stdout
     assert {path.name for path in tmp_path.iterdir()} == {
         "drawn-1-boxes.geojson",
-        "drawn-1-boxes.jpg",
+        "drawn-1-boxes.html",
     }
 
 
@@ -151,6 +151,12 @@ print(json.dumps([found.boxes.classes, found.boxes.xywha[:, :2].tolist(), peak_k
         ("train empty -o out", "no objects"),
         ("train good -o out --set lr", "KEY=VALUE"),
         ("export good -o out.onnx", "holds no model.safetensors"),
+        ("view text.tif", "not an image"),
+        ("view text.tif -o out.html", "not an image"),
+        ("view good/a.png -o good/a.png", "is also an input"),
+        ("view good -o out.pdf", "name an .html, .png or .jpg"),
+        ("view good --truth broken", "a.txt:2: found 3 fields"),
+        ("evaluate good good --report out.pdf", "name an .html"),
         ("demo text.tif -o out", "not an image"),
     ],
 )

@@ -1,3 +1,4 @@
+import csv
 import shutil
 from dataclasses import dataclass, replace
 
@@ -5,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import make_card, write, write_image, write_raster
+from PIL import Image
 from torch import nn
 
 import askew
@@ -124,6 +126,25 @@ def test_the_best_weights_are_kept_not_the_last(drawn, tmp_path, monkeypatch):
     card = read_weights(tmp_path / "model.safetensors")[1]
     assert (result.map, card.score["map"], card.training["steps"]) == (0.6, 0.6, 4)
     assert card.training["images"] == 3 and str(drawn.parent) not in card.to_json()
+
+
+def test_a_run_leaves_its_records(drawn, tmp_path):
+    run = train(drawn, tmp_path, model=TINY, epochs=6, settings={"validations": 2})
+    rows = list(csv.DictReader((tmp_path / "metrics.csv").read_text().splitlines()))
+    assert [int(row["step"]) for row in rows] == list(range(1, 13))
+    assert [bool(row["map"]) for row in rows] == ([False] * 5 + [True]) * 2
+    assert float(rows[-1]["all"]) == pytest.approx(run.history[-1]["all"])
+    assert f"mAP {100 * run.map:.2f}" in (tmp_path / "report.html").read_text()
+    for name in ("curves.png", "crops.jpg"):
+        with Image.open(tmp_path / name) as picture:
+            assert np.asarray(picture).std() > 10
+
+
+@pytest.mark.parametrize("own_val", [False, True])
+def test_thresholds_come_only_from_held_out_training_scenes(drawn, tmp_path, own_val):
+    train(drawn, tmp_path, model=TINY, epochs=1, val=drawn if own_val else None)
+    card = read_weights(tmp_path / "model.safetensors")[1]
+    assert len(card.running.thresholds or ()) == (0 if own_val else len(card.classes))
 
 
 def test_minutes_fit_the_whole_schedule_to_the_clock(drawn, tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ import click
 
 import askew
 from askew.card import INT8_FILE, ONNX_FILE, SHIPPED, WEIGHTS_FILE
-from askew.detection.pipeline import SCORING_SCORE
+from askew.detection.calibration import SCORING_SCORE
 from askew.labels.drawn import save_drawn
 from askew.models.weights import load_network, save_weights
 

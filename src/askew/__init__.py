@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from askew.support.errors import AskewError, AskewWarning
 
 if TYPE_CHECKING:
-    from askew.api import convert, detect, evaluate, export, inspect, load, train
+    from askew.api import convert, detect, evaluate, export, inspect, load, train, view
     from askew.detection.results import Detections
     from askew.geometry.boxes import Boxes
     from askew.geometry.overlap import iou
@@ -31,6 +31,7 @@ __all__ = [
     "load",
     "nms",
     "train",
+    "view",
 ]
 
 _OUTSIDE_API = {

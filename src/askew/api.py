@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,17 +13,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from askew.card import INT8_FILE, ONNX_FILE, SHIPPED, WEIGHTS_FILE, Card, model_file
+from askew.detection.calibration import DEFAULT_SCORE
 from askew.detection.merging import Merging
 from askew.detection.outputs import read_detections
-from askew.detection.pipeline import DEFAULT_SCORE, Search
+from askew.detection.pipeline import Search
 from askew.detection.results import Detections
 from askew.detection.survey import Viewing, files, survey, survey_mosaic
 from askew.detection.windows import Tiling
 from askew.evaluation.scoring import Evaluation, score
-from askew.labels.datasets import read_truth
-from askew.labels.types import spaceless
-from askew.scenes.array import ArrayScene
-from askew.scenes.bands import channels, parse_bands
+from askew.labels.datasets import ALL_SPLITS, read_labels, read_truth
+from askew.labels.types import DetectionTable, spaceless
+from askew.scenes.array import ArrayScene, borrowed
+from askew.scenes.bands import Bands, channels, parse_bands
 from askew.scenes.sources import IMAGE_SUFFIXES, find_scenes
 from askew.support.errors import AskewError
 from askew.support.files import PathLike, check_writable, existing
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from askew.conversion import Conversion
     from askew.detection.detector import Detector
     from askew.models.network import Architecture
+    from askew.scenes.scene import Scene
     from askew.training.run import Run
 
 DEFAULT_MODEL = "askew-n"
@@ -152,12 +154,18 @@ def detect(
         if isinstance(scene, np.ndarray):
             source = ("The array", partial(ArrayScene, scene, chosen))
             found = survey({"array": source}, search, viewing, display.show)
+            found.openers = {"array": borrowed(scene, chosen)}
         elif mosaic:
             found = survey_mosaic(paths, chosen, search, viewing, display.show)
         else:
             found = survey(files(paths, chosen), search, viewing, display.show)
+    found.openers |= _openers(paths, chosen)
     found.inputs = [*paths.values(), *([area.path] if area else [])]
     return found if wanted is None else found.where(lambda boxes: np.isin(boxes.labels, wanted))
+
+
+def _openers(paths: Mapping[str, Path], bands: Bands) -> dict[str, Callable[[], Scene]]:
+    return {name: opener for name, (_, opener) in files(paths, bands).items()}
 
 
 def _labels_of(classes: Sequence[str], card: Card) -> list[int]:
@@ -177,17 +185,67 @@ def evaluate(
     *,
     metric: str = "dota",
     images: PathLike | None = None,
+    report: PathLike | None = None,
 ) -> Evaluation:
     """Score detections, or anything they were saved as, against labels.
 
     `metric` is `dota` or `coco`. `images` is the folder of the images, needed only for YOLO-OBB
     or vector labels that lie apart. Of a data set with splits, the validation split is scored.
+    `report` names an HTML page to write, which explains the score.
     """
-    dataset = read_truth(truth, images)
-    table = (
-        detections.table() if isinstance(detections, Detections) else read_detections(detections)
-    )
-    return score(dataset, table, metric)
+    if report is not None:
+        require(Path(report).suffix.lower() in (".html", ".htm"), f"{report}: name an .html file.")
+        check_writable(Path(report))
+    dataset, table = read_truth(truth, images), _table(detections)
+    result = score(dataset, table, metric)
+    if report is not None:
+        from askew.viewer.report import save_report
+
+        save_report(Path(report), result, dataset, table)
+    return result
+
+
+def _table(detections: Detections | PathLike) -> DetectionTable:
+    return detections.table() if isinstance(detections, Detections) else read_detections(detections)
+
+
+def view(
+    scene: PathLike | np.ndarray,
+    detections: Detections | PathLike | None = None,
+    *,
+    truth: PathLike | None = None,
+    out: PathLike | None = None,
+    score: float = DEFAULT_SCORE,
+    bands: str | Sequence[int] | None = None,
+    port: int = 0,
+    browser: bool = True,
+) -> None:
+    """Show a scene, or a folder of them, with its detections and its true labels.
+
+    `out` names an `.html` page or a `.png` or `.jpg` picture to write. Without it, the viewer is
+    served on loopback until Ctrl-C. `score` is a picture's threshold, and where the slider starts.
+    """
+    from askew.viewer import viewing
+    from askew.viewer.gallery import Gallery
+
+    require(0 <= score <= 1, f"score={score}: give a value from 0 to 1, such as 0.25.")
+    chosen, images = parse_bands(bands), None
+    if isinstance(scene, np.ndarray):
+        require(truth is None, "True labels are paired by file name. Give the image's path.")
+        paths, openers = {}, {"array": borrowed(scene, chosen)}
+    else:
+        paths = find_scenes([scene])
+        openers, images = _openers(paths, chosen), Path(scene)
+    if out is not None:
+        viewing.check_target(Path(out), len(openers))
+        check_writable(Path(out), paths.values())
+    labels = {} if truth is None else read_labels(truth, ALL_SPLITS, images, lenient=True)
+    table = None if detections is None else _table(detections)
+    gallery = Gallery(openers, table, list(labels.values()))
+    if out is None:
+        viewing.serve(gallery, score, port, browser=browser)
+    else:
+        viewing.save(gallery, score, Path(out))
 
 
 def convert(
@@ -251,7 +309,7 @@ def train(
     `settings` overrides fields of the model or the recipe. With
     `resume`, the run continues as it was started, and `data` may be None.
     """
-    _need_train_extra("Training", "onnx", "onnxscript", "onnxruntime")
+    _need_train_extra("Training", "matplotlib", "onnx", "onnxscript", "onnxruntime")
     # PyTorch's threads spin while they wait for one another, which stalls training whenever
     # another program takes a core. OpenMP reads this once, as PyTorch is imported.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")

@@ -39,6 +39,8 @@ class Running:
     """An object's candidates are averaged, and close neighbours are marked down, not dropped."""
     tta_scales: tuple[float, ...] = (0.7, 1.0, 1.4)
     """The sizes that test-time augmentation searches, as multiples of a single one of `scales`."""
+    thresholds: tuple[float, ...] | None = None
+    """For each class, the network's score that is reported as 0.25, the default threshold."""
 
 
 @dataclass(frozen=True, kw_only=True)

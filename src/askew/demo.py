@@ -9,17 +9,16 @@ import numpy as np
 
 from askew import api
 from askew.card import Card
-from askew.detection.pipeline import DEFAULT_SCORE, SCORING_SCORE
+from askew.detection.calibration import DEFAULT_SCORE, SCORING_SCORE
 from askew.detection.results import Detections
 from askew.evaluation.scoring import Evaluation
 from askew.labels import dota
 from askew.labels.types import Labels
 from askew.scenes.drawn import draw_scene
-from askew.scenes.sources import open_scene
+from askew.scenes.sources import image_size
 from askew.support.files import atomic, check_writable, existing, write_bytes
 from askew.support.progress import say
 from askew.support.settings import require
-from askew.viewer.picture import save_picture
 
 _SIZE, _GSD, _SEED = (6144, 4096), 0.25, 0
 _CRS, _CORNER = "EPSG:32631", (500_000, 6_000_000)  # open water in the North Sea
@@ -32,7 +31,7 @@ class Demo:
     size: tuple[int, int]
     seconds: float
     geojson: Path
-    picture: Path
+    page: Path
     evaluation: Evaluation | None
     caveat = (
         "The scene is drawn, and the model has seen drawings like it. "
@@ -44,25 +43,26 @@ def run_demo(folder: Path, own_scene: Path | None = None) -> Demo:
     check_writable(folder / "drawn.tif")
     path = existing(own_scene) if own_scene else _draw(folder)
     require(path.is_file(), f"{path}: the demo takes one image. For a folder, use askew detect.")
-    scene, model = open_scene(path), api.load()
+    size, model = image_size(path), api.load()
     began = time.perf_counter()
     found = api.detect(path, model, score=SCORING_SCORE, progress=True)
     seconds = time.perf_counter() - began
-    evaluation = None if own_scene else api.evaluate(path.with_suffix(".txt"), found)
-    if evaluation:
+    truth, evaluation = None if own_scene else path.with_suffix(".txt"), None
+    if truth:
+        evaluation = api.evaluate(truth, found, images=path, report=folder / "drawn-report.html")
         report = {"note": Demo.caveat, **evaluation.to_dict()}
         write_bytes(folder / "drawn-score.json", json.dumps(report, indent=2).encode())
+    geojson, page = (folder / f"{path.stem}-boxes.{suffix}" for suffix in ("geojson", "html"))
+    api.view(path, found, truth=truth, out=page)
     found = found.where(lambda boxes: boxes.scores >= DEFAULT_SCORE)
-    geojson, picture = (folder / f"{path.stem}-boxes.{suffix}" for suffix in ("geojson", "jpg"))
     found.save(geojson)
-    save_picture(scene, found.boxes, picture)
     return Demo(
         found=found,
         card=model.card,
-        size=(scene.width, scene.height),
+        size=size,
         seconds=seconds,
         geojson=geojson,
-        picture=picture,
+        page=page,
         evaluation=evaluation,
     )
 

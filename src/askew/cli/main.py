@@ -64,7 +64,7 @@ def detect(
     """
     from askew.cli.reports import print_counts
     from askew.detection import outputs
-    from askew.detection.pipeline import DEFAULT_SCORE, SCORING_SCORE
+    from askew.detection.calibration import DEFAULT_SCORE, SCORING_SCORE
 
     detector = askew.load(model, device=device, precision=precision)
     inputs = [Path(path) for path in (*scenes, search["aoi"]) if path and Path(path).is_file()]
@@ -128,20 +128,40 @@ def train(data: tuple[str, ...], output: str, changes: tuple[str, ...], **option
 @option("--metric", default="dota", help="dota, or coco for AP over IoU 0.5 to 0.95.")
 @option("--images", metavar="DIR", help="The images, if they lie apart from the labels.")
 @option("--json", "as_json", is_flag=True, help="Print JSON, in fractions of one.")
-def evaluate(truth: str, detections: str, metric: str, images: str | None, as_json: bool) -> None:
+@option("--report", metavar="FILE.html", help="Also write a page that explains the score.")
+def evaluate(truth: str, detections: str, as_json: bool, **options: Any) -> None:
     """Score detections against labels, on whole scenes.
 
     TRUTH is a labelled folder, a label file or a data.yaml. DETECTIONS is what detect writes.
     """
     from askew.cli.reports import print_evaluation
 
-    result = askew.evaluate(truth, detections, metric=metric, images=images)
+    result = askew.evaluate(truth, detections, **options)
     if as_json:
         print(json.dumps(result.to_dict(), indent=2))
     else:
         print_evaluation(result)
     for note in result.notes:
         print(f"note: {note}", file=sys.stderr)
+
+
+@app.command()
+@argument("scene")
+@argument("detections", required=False)
+@option("--truth", metavar="LABELS", help="True labels, to tell hits, false alarms and misses.")
+@option("-o", "--output", "out", metavar="FILE", help="Write an .html page, or a .png or .jpg.")
+@option("--score", default=0.25, help="A picture's lowest score, and where the slider starts.")
+@option("--bands", metavar="3,2,1", help="The bands to show.  [default: red, green and blue]")
+@option("--port", default=0, help="The port on 127.0.0.1; 0 takes a free one.")
+@option("--browser/--no-browser", default=True, help="Open the page in the browser.")
+def view(scene: str, detections: str | None, **options: Any) -> None:
+    """Look at a scene, or a folder of them, with its boxes.
+
+    DETECTIONS is what detect wrote. Without -o, the page is served until Ctrl-C.
+    """
+    askew.view(scene, detections, **options)
+    if out := options["out"]:
+        print(f"Wrote {out} ({Path(out).stat().st_size / 1e6:.1f} MB).")
 
 
 @app.command()
@@ -199,7 +219,7 @@ def export(model: str, output: str, int8: str | None) -> None:
 @argument("scene", type=Path, required=False)
 @option("-o", "--output", metavar="DIR", type=Path, default="askew-demo", help="Where to write.")
 def demo(scene: Path | None, output: Path) -> None:
-    """Detect in a drawn scene, or in SCENE, and draw the result."""
+    """Detect in a drawn scene, or in SCENE, and write a page that shows the result."""
     from askew.cli.reports import print_demo
     from askew.demo import run_demo
 

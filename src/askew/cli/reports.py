@@ -96,4 +96,4 @@ def print_demo(demo: "Demo") -> None:
     if demo.evaluation:
         print_evaluation(demo.evaluation)
         print(f"{demo.caveat}\n")
-    print(f"Look at {demo.picture}")
+    print(f"Open this page in a browser: {demo.page.absolute().as_uri()}")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from askew.card import Running
+from askew.detection.calibration import calibrated
 from askew.detection.seams import claim, clearances, mend
 from askew.detection.voting import condense, fuse, suppress
 from askew.detection.windows import Tile
@@ -81,6 +82,7 @@ class SceneMerge:
         rows = np.flatnonzero(tops < horizon)
         objects, group = self._identify(boxes[rows], tiles[rows])
         objects, led_by = suppress(objects, self._running)
+        objects = calibrated(objects, self._running.thresholds)
         waits = np.isin(led_by, led_by[group[bottoms[rows] >= horizon]])
         self._settled.append(objects[~waits & (objects.scores >= self._score)])
         still_open = np.ones(len(boxes), bool)

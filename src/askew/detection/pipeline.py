@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from askew.detection.calibration import SCORING_SCORE
 from askew.detection.detector import Detector
 from askew.detection.merging import Merging, SceneMerge
 from askew.detection.windows import Tile, Tiling
@@ -17,9 +18,6 @@ from askew.scenes.scene import PADDING, Scene
 from askew.support.errors import AskewError, attempt
 from askew.support.threads import ahead
 
-DEFAULT_SCORE = 0.25
-SCORING_SCORE = 0.02
-"""The threshold for detections that are to be scored, where weak ones still add recall."""
 _MOST_BLACK = 0.6
 """A box with more of its area on black than this lies where the scene has no data."""
 _PROBES = probes(5)

@@ -20,6 +20,7 @@ from askew.support.files import PathLike
 
 if TYPE_CHECKING:
     from askew.scenes.georeference import Georeference
+    from askew.scenes.scene import Scene
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,14 @@ class SceneBoxes:
     def __getitem__(self, rows: np.ndarray) -> SceneBoxes:
         return replace(self, boxes=self.boxes[rows], outlines=self.corners[rows])
 
+    def on_ground(self, place: Georeference) -> tuple[np.ndarray, ...]:
+        """Return lengths and widths in metres, and the long sides' degrees from true north."""
+        sides = place.metres(self.corners[:, [0, 1, 3]])[:, 1:]
+        lengths = np.linalg.norm(sides, axis=2)
+        east, north = sides[np.arange(len(sides)), lengths.argmax(axis=1)].T
+        bearings = np.degrees(np.arctan2(east, north)).round(2) % 180
+        return *np.sort(lengths).T[::-1].round(3), bearings.round(2)
+
     def numbers(self) -> dict[str, np.ndarray]:
         """Return those of the output's numeric columns that are known."""
         xywha = self.boxes.xywha
@@ -53,12 +62,7 @@ class SceneBoxes:
         columns = dict(zip(outputs.COLUMNS[2:], known, strict=False))
         if place := self.georeference:
             columns["lon"], columns["lat"] = place.to_lonlat(xywha[:, :2]).T.round(8)
-            sides = place.metres(self.corners[:, [0, 1, 3]])[:, 1:]
-            lengths = np.linalg.norm(sides, axis=2)
-            east, north = sides[np.arange(len(sides)), lengths.argmax(axis=1)].T
-            columns["width_m"], columns["length_m"] = np.sort(lengths).T.round(3)
-            columns["bearing"] = np.degrees(np.arctan2(east, north)).round(2) % 180
-            columns["bearing"] = columns["bearing"].round(2)
+            columns["length_m"], columns["width_m"], columns["bearing"] = self.on_ground(place)
         elif self.gsd:
             columns["length_m"], columns["width_m"] = (xywha.T[2:4] * self.gsd).round(3)
         return {key: columns[key] for key in outputs.COLUMNS if key in columns}
@@ -68,6 +72,7 @@ class Detections:
     """The boxes found in one or more scenes, each scene's best first and in its own pixels.
 
     `failed` gives the reason for each scene that could not be read. `inputs` are never saved over.
+    `openers` give the scenes' pixels to a notebook.
     """
 
     def __init__(
@@ -77,9 +82,11 @@ class Detections:
         *,
         failed: Mapping[str, str] | None = None,
         inputs: Sequence[Path] = (),
+        openers: Mapping[str, Callable[[], Scene]] | None = None,
     ) -> None:
         self.scenes, self.names = tuple(scenes), tuple(names)
         self.failed, self.inputs = dict(failed or {}), inputs
+        self.openers = dict(openers or {})
 
     @cached_property
     def boxes(self) -> Boxes:
@@ -93,7 +100,9 @@ class Detections:
     def where(self, keep: Callable[[Boxes], np.ndarray]) -> Detections:
         """Keep the boxes for which `keep`, given a scene's boxes, returns a true mask."""
         scenes = (scene[keep(scene.boxes)] for scene in self.scenes)
-        return Detections(scenes, self.names, failed=self.failed, inputs=self.inputs)
+        return Detections(
+            scenes, self.names, failed=self.failed, inputs=self.inputs, openers=self.openers
+        )
 
     def counts(self) -> dict[str, int]:
         """Count the boxes of each class, most first."""
@@ -166,6 +175,14 @@ class Detections:
 
     def __len__(self) -> int:
         return sum(len(scene.boxes) for scene in self.scenes)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"openers": {}}
+
+    def _repr_html_(self) -> str | None:
+        from askew.viewer.notebook import display
+
+        return display(self)
 
     def __repr__(self) -> str:
         return f"<Detections: {self.counts()} in {len(self.scenes)} scene(s)>"

@@ -49,6 +49,11 @@ def quad_overlaps(a: ArrayLike, b: ArrayLike, least: float = 0.0) -> tuple[np.nd
     return tuple(map(np.concatenate, zip(*found, strict=True)))
 
 
+def paired_iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Return the IoU of each of (N, 5) boxes with its partner."""
+    return _paired_iou(prepare(a), prepare(b))
+
+
 def share_inside(xywha: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     """Return the share of each of (N, 5) boxes within its left, top, right and bottom `bounds`.
 

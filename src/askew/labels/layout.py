@@ -111,7 +111,8 @@ def _split_files(files: list[Path]) -> dict[str, Path]:
 
 
 def _child(folder: Path, spellings: tuple[str, ...]) -> Path | None:
-    children = {entry.name.lower(): entry for entry in visible_entries(folder)}
+    entries = visible_entries(folder) if folder.is_dir() else []
+    children = {entry.name.lower(): entry for entry in entries}
     return next((children[s] for s in spellings if s in children and children[s].is_dir()), None)
 
 

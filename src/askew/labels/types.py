@@ -126,6 +126,12 @@ class DetectionTable:
     corners: np.ndarray
     source: str
 
+    def take(self, rows: np.ndarray) -> DetectionTable:
+        images, classes = (
+            [texts[i] for i in rows.tolist()] for texts in (self.images, self.classes)
+        )
+        return DetectionTable(images, classes, self.scores[rows], self.corners[rows], self.source)
+
     @classmethod
     def from_numbers(
         cls, images: Sequence[str], classes: Sequence[str], numbers: np.ndarray, source: object

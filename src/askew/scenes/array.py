@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -18,7 +19,11 @@ from askew.scenes.scene import Scene, Size, is_exact, through_pillow
 from askew.support.errors import AskewError
 
 MAX_PLAIN_PIXELS = 1_000_000_000
-_DECODERS = {b"\xff\xd8": JpegImageFile, b"\x89P": PngImageFile, b"BM": BmpImageFile}
+_DECODERS: dict[bytes, Callable[..., ImageFile.ImageFile]] = {
+    b"\xff\xd8": JpegImageFile,
+    b"\x89P": PngImageFile,
+    b"BM": BmpImageFile,
+}
 """By a file's first bytes. GDAL does not read the BMP headers that carry alpha."""
 _PNG_BIT_DEPTH = slice(24, 25)
 
@@ -60,8 +65,20 @@ class ArrayScene(Scene):
         return through_pillow(pixels, lambda i: i.resize(size, Image.Resampling.BILINEAR, inner))
 
 
+def borrowed(pixels: np.ndarray, bands: Bands) -> Callable[[], Scene]:
+    """Return a way to open an array later, which does not keep it in memory."""
+    reference = weakref.ref(pixels)
+
+    def reopen() -> Scene:
+        if (kept := reference()) is None:
+            raise AskewError("The array is gone. Keep it in a variable to see it.")
+        return ArrayScene(kept, bands)
+
+    return reopen
+
+
 def is_plain(path: Path) -> bool:
-    """Tell whether a file is a JPEG, a BMP or a PNG of at most 8 bits, which Pillow decodes in full."""
+    """Tell whether a file is a JPEG, a BMP or a PNG of up to 8 bits, which Pillow reads in full."""
     with path.open("rb") as file:
         head = file.read(32)
     decoder = _DECODERS.get(head[:2])

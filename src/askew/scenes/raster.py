@@ -57,6 +57,7 @@ class RasterScene(Scene):
         self.meanings = named if set(RGB) <= set(named) else [c.name for c in source.colorinterp]
         self.bands = choose_bands(self.meanings, bands, path)
         self.channels = channels(self.bands)
+        self.reduction = max(source.overviews(self.bands[0]), default=1)
         self._is_guess = not bands and not set(RGB) <= set(self.meanings)
         self._is_guess &= source.count - self.meanings.count("alpha") > 3
         alphas = (i for i, c in enumerate(source.colorinterp, 1) if c.name == "alpha")

@@ -41,6 +41,8 @@ class Scene(ABC):
     width: int
     height: int
     channels: int
+    reduction = 1
+    """The most that the source can shrink itself without reading every pixel."""
 
     @property
     def georeference(self) -> Georeference | None:

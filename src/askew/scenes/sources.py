@@ -34,6 +34,9 @@ _WORLD_SUFFIXES = (".wld", ".pgw", ".pngw", ".jgw", ".jpgw", ".jpegw", ".bpw", "
 
 
 def images_in(folder: Path) -> list[Path]:
+    """List a folder's images. A file stands for itself."""
+    if not folder.is_dir():
+        return [folder]
     return [path for path in visible_entries(folder) if path.suffix.lower() in IMAGE_SUFFIXES]
 
 
@@ -44,7 +47,7 @@ def find_scenes(paths: Iterable[PathLike]) -> dict[str, Path]:
     """
     files: dict[Path, Path] = {}
     for path in map(existing, paths):
-        found = images_in(path) if path.is_dir() else [path]
+        found = images_in(path)
         if not found and (path / "images").is_dir():
             found = images_in(path / "images")
         if not found:

@@ -50,6 +50,8 @@ class RunState:
     validation_seconds: tuple[float, ...] = ()
     history: list[dict[str, Any]] = field(default_factory=list)
     """A row for each validation point: step, epoch, minutes, losses, rate and `map`."""
+    log: list[dict[str, Any]] = field(default_factory=list)
+    """Those rows, and more between them, up to about a hundred."""
     best: float | None = None
 
 

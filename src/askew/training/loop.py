@@ -11,11 +11,14 @@ import numpy as np
 import torch
 from accelerate import Accelerator
 
-from askew.card import WEIGHTS_FILE
+from askew.card import WEIGHTS_FILE, Card
+from askew.detection.calibration import SCORING_SCORE, calibrated
 from askew.detection.merging import Merging
-from askew.detection.pipeline import SCORING_SCORE, Search
+from askew.detection.pipeline import Search
+from askew.detection.results import Detections
 from askew.detection.survey import Viewing, files, survey
 from askew.detection.windows import Tiling
+from askew.evaluation.breakdown import Breakdown
 from askew.evaluation.scoring import Evaluation, score
 from askew.labels.types import Dataset
 from askew.models.network import Targets
@@ -26,11 +29,14 @@ from askew.scenes.sources import image_size
 from askew.support.progress import bar, say
 from askew.support.settings import require
 from askew.support.threads import ahead, cores
+from askew.training import records
 from askew.training.checkpoint import RunState, save_checkpoint
 from askew.training.crops import Draw, Sampler
 from askew.training.learner import Learner
+from askew.training.thresholds import best_thresholds
+from askew.viewer.report import save_report
 
-_CHECKPOINT_SECONDS = 60
+_CHECKPOINT_SECONDS, _LOG_ROWS = 60, 100
 _VALIDATION_SHARE = 0.1
 """Under a time budget, the most of it that validations before the last may take."""
 
@@ -42,6 +48,8 @@ class Loop:
     learner: Learner
     sampler: Sampler
     val: Dataset | None
+    held_out: bool
+    """Whether `val` was set aside from the training data, and so may be calibrated on."""
     accelerator: Accelerator
     began: float
     """The monotonic time at which the run would have begun, had it never been stopped."""
@@ -62,6 +70,10 @@ class Loop:
         batches = ahead(self._draw, itertools.count(learner.steps), loaders)
         saved = self._checkpoint()
         recent: list[dict[str, float]] = []
+        writes = self.accelerator.is_main_process
+        if writes and not learner.steps:
+            sheet = self.sampler.draw(records.SHEET_CROPS, Draw(state.options.seed or 0))
+            records.save_crops(self.folder, *sheet, state.card.classes)
         with closing(batches), bar("Training", shown=self.progress) as display:
             while state.done < 1:
                 tick = time.monotonic()
@@ -70,11 +82,14 @@ class Loop:
                 epoch = learner.steps / self.epoch_steps
                 display.show(state.done, f"epoch {epoch:.1f}  loss {recent[-1]['loss']:.3f}")
                 at_point = int(state.done * recipe.validations) > int(before * recipe.validations)
-                if at_point and self.accelerator.is_main_process:
-                    self._review(recent)
+                if at_point or int(state.done * _LOG_ROWS) > int(before * _LOG_ROWS):
+                    if writes:
+                        self._log(recent, review=at_point)
+                    recent = []
                 if at_point or time.monotonic() - saved > _CHECKPOINT_SECONDS:
                     saved = self._checkpoint()
-                recent = [] if at_point else recent[-200:]
+        if writes and state.log:
+            records.save_curves(self.folder, state.log)
 
     def _draw(self, step: int) -> tuple[torch.Tensor, Targets]:
         state, recipe = self.state, self.state.recipe
@@ -113,32 +128,40 @@ class Loop:
         spent = sum(state.validation_seconds) + self._validation_cost()
         return spent <= _VALIDATION_SHARE * state.options.minutes * 60
 
-    def _review(self, recent: list[dict[str, float]]) -> None:
-        """Log the stretch just trained, validate, and save the weights if they are the best."""
-        state, steps = self.state, self.learner.steps
-        elapsed = self._elapsed()
-        row = {"step": steps, "epoch": steps / self.epoch_steps, "minutes": elapsed / 60}
+    def _log(self, recent: list[dict[str, float]], *, review: bool) -> None:
+        """Record the stretch just trained."""
+        steps = self.learner.steps
+        row = {"step": steps, "epoch": steps / self.epoch_steps, "minutes": self._elapsed() / 60}
         row |= {key: float(np.mean([losses[key] for losses in recent])) for key in recent[-1]}
         row["lr"] = recent[-1]["lr"]
-        card = replace(state.card, training=state.card.training | {"steps": steps})
+        self.state.log.append(row)
+        if review:
+            self._review(row)
+        records.save_metrics(self.folder, self.state.log)
+
+    def _review(self, row: dict[str, float]) -> None:
+        """Validate, and save the weights if they are the best."""
+        state, began = self.state, self._elapsed()
+        card = replace(state.card, training=state.card.training | {"steps": row["step"]})
         line = f"{state.done:4.0%}  epoch {row['epoch']:5.1f}  {row['minutes']:5.1f} min"
         line += f"  loss {row['loss']:.3f}"
         keep = self.val is None
         if self.val and self._can_afford_validation():
-            result = self._validate(self.val)
-            state.validation_seconds += (self._elapsed() - elapsed,)
+            found = self._detect(self.val)
+            result = score(self.val, found.table())
             row["map"] = result.map
             keep = state.best is None or result.map >= state.best
             line += f"  mAP {100 * result.map:.1f}{'  (best)' if keep else ''}"
             if keep:
-                state.best, card = result.map, replace(card, score=result.summary())
+                state.best, card = result.map, self._explain(card, self.val, found, result)
+            state.validation_seconds += (self._elapsed() - began,)
         if keep:
             save_weights(self.folder / WEIGHTS_FILE, self.learner.average, card)
         state.history.append(row)
         if self.progress:
             say(line)
 
-    def _validate(self, val: Dataset) -> Evaluation:
+    def _detect(self, val: Dataset) -> Detections:
         card = self.state.card
         on_cpu = self.accelerator.device.type == "cpu"
         detector = TorchDetector(
@@ -147,7 +170,18 @@ class Loop:
         search = Search(detector, Tiling.for_model(card.running), Merging(), SCORING_SCORE)
         found = survey(files(val.images, parse_bands(card.bands)), search, Viewing())
         require(not found.failed, " ".join(found.failed.values()))
-        return score(val, found.table())
+        return found
+
+    def _explain(self, card: Card, val: Dataset, found: Detections, result: Evaluation) -> Card:
+        """Write the report on the best weights so far, and return their card."""
+        table = found.table()
+        thresholds = None
+        if self.held_out:
+            thresholds = best_thresholds(Breakdown(val, table), len(card.classes))
+            table = replace(table, scores=calibrated(found.boxes, thresholds).scores)
+        save_report(self.folder / records.REPORT_FILE, result, val, table, parse_bands(card.bands))
+        running = replace(card.running, thresholds=thresholds)
+        return replace(card, score=result.summary(), running=running)
 
     def _checkpoint(self) -> float:
         now = time.monotonic()

@@ -99,6 +99,7 @@ def run_training(
         learner=learner,
         sampler=sampler,
         val=data.val,
+        held_out=data.held_out,
         accelerator=accelerator,
         began=began - state.seconds,
         progress=progress,

@@ -1,0 +1,26 @@
+"""How boxes look, in the page and in pictures alike."""
+
+import colorsys
+from typing import NamedTuple
+
+
+class Style(NamedTuple):
+    title: str
+    colour: str
+    dash: tuple[int, ...] = ()
+    crossed: bool = False
+
+
+STYLES = {
+    "hit": Style("Hits", "#3ddcff"),
+    "alarm": Style("False alarms", "#ff7a2f", crossed=True),
+    "miss": Style("Misses", "#fff04d", dash=(7, 4)),
+    "other": Style("Other labels", "#ffffff", dash=(2, 3)),
+}
+"""The last is for objects that were found or are marked difficult, and boxes on the latter."""
+
+
+def class_colour(label: int) -> str:
+    """Step round the hues by the golden ratio, which keeps any few classes far apart."""
+    channels = colorsys.hsv_to_rgb((0.14 + 0.618 * label) % 1, 0.8, 1)
+    return "#" + bytes(round(255 * value) for value in channels).hex()

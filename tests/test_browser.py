@@ -1,0 +1,176 @@
+"""The pages in headless Chromium."""
+
+import io
+import json
+import shutil
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+from helpers import serving, write, write_raster
+from PIL import Image
+from playwright.sync_api import expect, sync_playwright
+
+import askew
+from askew import Boxes, Detections
+from askew.detection.results import SceneBoxes
+from askew.scenes.sources import placement
+from askew.viewer.styles import STYLES
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="the browser tests need chromium on PATH")
+
+HOSTILE = "</script><img/src=x/onerror=alert(1)>{{7*7}}"
+NAME = "<img src=x onerror=alert(2)>&amp;"
+TRUE = Boxes([(2700, 1100, 240, 80, 0), (700, 500, 300, 100, 0.5), (1500, 900, 200, 100, 0)])
+FOUND = Boxes(
+    [*TRUE.xywha[:2], (2200, 400, 200, 100, 1), (300, 1100, 200, 100, 0)],
+    [0.9, 0.6, 0.4, 0.1],
+    [0, 1, 0, 0],
+    ["ship", HOSTILE],
+)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu"])
+
+
+@pytest.fixture
+def page(browser):
+    """A page on which an error, a dialogue or an outside request fails the test."""
+    faults, own = [], ("http://127.0.0.1:", "file:", "data:", "blob:")
+    with browser.new_context(viewport={"width": 1100, "height": 600}) as context:
+        page = context.new_page()
+        page.on("console", lambda note: note.type == "error" and faults.append(note.text))
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("dialog", lambda dialog: faults.append(dialog.message) or dialog.dismiss())
+        page.on("request", lambda asked: asked.url.startswith(own) or faults.append(asked.url))
+        yield page
+    assert faults == []
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    """Two scenes at 0.5 m, and their labels. In the first, the first object is painted red."""
+    folder, pixels = tmp_path_factory.mktemp("viewed"), np.full((1301, 2903, 3), 60, np.uint8)
+    pixels[1060:1140, 2580:2820] = (200, 0, 0)
+    scene = write_raster(folder / f"{NAME}.tif", pixels)
+    write_raster(folder / "b.tif", pixels[:200, :300])
+    rows = zip(TRUE.corners.reshape(-1, 8), ["ship", HOSTILE, "ship"], strict=True)
+    write(folder / f"{NAME}.txt", "\n".join(" ".join([*map(str, xy), name]) for xy, name in rows))
+    write(folder / "b.txt", "")
+    return folder, Detections([SceneBoxes(NAME, FOUND, placement(scene)[1])], FOUND.names)
+
+
+@pytest.fixture(params=["served", "saved"])
+def visit(request, page, data, tmp_path, monkeypatch):
+    with ExitStack() as stack:
+
+        def visit(**options):
+            if request.param == "saved":
+                askew.view(*data, out=tmp_path / "page.html", **options)
+                page.goto((tmp_path / "page.html").as_uri())
+            else:
+                page.goto(stack.enter_context(serving(monkeypatch, *data, **options)))
+            expect(page.locator("#save")).to_be_enabled()
+
+        yield visit
+
+
+def settled(page):
+    """Return the map's pixels, once tiles have loaded and nothing moves."""
+    page.wait_for_load_state("networkidle")
+    shots = [None, page.locator("#map").screenshot()]
+    while shots[-1] != shots[-2]:
+        page.wait_for_timeout(300)
+        shots.append(page.locator("#map").screenshot())
+    return np.asarray(Image.open(io.BytesIO(shots[-1])).convert("RGB"), int)
+
+
+def bounds(mask):
+    y, x = np.nonzero(mask)
+    return np.array([x.min(), y.min(), x.max() + 1, y.max() + 1])
+
+
+def red(pixels):
+    return bounds((pixels[..., 0] > 130) & (pixels[..., 1:].max(axis=2) < 45))
+
+
+def counts(page, group):
+    return page.locator(f"#{group} label:visible output")
+
+
+def test_slider_switches_and_a_click(page, visit):
+    visit()
+    expect(counts(page, "classes")).to_have_text(["1", "2"])
+    page.locator("#score").fill("0.1")
+    expect(counts(page, "classes")).to_have_text(["1", "3"])
+    page.locator("#score").fill("0.9")
+    expect(page.locator("#save")).to_have_text("Save 1 box as GeoJSON")
+
+    # The outline is drawn on the painted object's edge, and there alone, at any zoom.
+    for _ in range(2):
+        page.get_by_label("ship").uncheck()
+        bare = settled(page)
+        page.get_by_label("ship").check()
+        outline = bounds(np.abs(settled(page) - bare).max(axis=2) > 60)
+        assert outline == pytest.approx(np.add(red(bare), (-1, -1, 1, 1)), abs=1.5)
+        centre = ((outline[:2] + outline[2:]) / 2).tolist()
+        page.mouse.move(*centre)
+        page.mouse.down(), page.mouse.move(400, 300, steps=3), page.wait_for_timeout(200)
+        page.mouse.up()
+        page.get_by_role("button", name="Zoom in").click(modifiers=["Shift"] if not _ else [])
+    page.mouse.click(400, 300)
+    lines = ["ship", "Score 0.90", "120.0 \N{MULTIPLICATION SIGN} 40.0 m", "Bearing 90° from north"]
+    expect(page.locator(".leaflet-popup-content div div")).to_have_text(lines)
+
+
+def test_verdicts_mistakes_saving_and_paging(page, visit, data):
+    visit(truth=data[0])
+    rows = ["Hits2", "False alarms1", "Misses1", "Other labels2"]
+    expect(page.locator("#verdicts label")).to_have_text(rows)
+    pixels = settled(page)
+    for group, box in {"hit": TRUE[:2], "alarm": FOUND[2:3], "miss": TRUE[2:]}.items():
+        colour = tuple(bytes.fromhex(STYLES[group].colour[1:]))
+        left, top, right, _ = red(pixels)
+        drawn = bounds(np.abs(pixels - colour).max(axis=2) < 60).reshape(2, 2) - (left, top)
+        wanted = np.array([box.corners.min(axis=(0, 1)), box.corners.max(axis=(0, 1))])
+        assert drawn * 240 / (right - left + 2) + (2584, 1064) == pytest.approx(wanted, abs=60)
+    page.locator("#score").fill("0.7")
+    expect(counts(page, "verdicts")).to_have_text(["1", "0", "2", "1"])
+    for text in (f"{HOSTILE}True label", "no box fits it", "found at score 0.60"):
+        page.keyboard.press("n")
+        expect(page.locator(".leaflet-popup-content")).to_contain_text(text)
+    page.locator("#score").fill("0.25")
+    page.keyboard.press("n")
+    expect(page.locator(".leaflet-popup-content")).to_contain_text("False alarm: on no labelled")
+
+    page.get_by_label(HOSTILE).uncheck()
+    with page.expect_download() as download:
+        page.locator("#save").click()
+    features = json.loads(download.value.path().read_text())["features"]
+    assert [f["properties"].pop("verdict") for f in features] == ["hit", "background", "miss"]
+    assert features[:2] == json.loads(json.dumps(data[1].__geo_interface__))["features"][:3:2]
+
+    expect(page.locator("#scenes option")).to_have_text([NAME, "b"])
+    page.keyboard.press("]")
+    expect(page.locator("#about")).to_contain_text("200 px. No boxes")
+    assert page.locator("img[src=x]").count() == 0
+
+
+def test_a_notebook_shows_the_viewer(page, data):
+    found = askew.detect(data[0] / "b.tif")
+    page.set_content(found._repr_html_())
+    expect(page.frame_locator("iframe").locator(".leaflet-tile-loaded")).to_have_count(1)
+
+
+def test_the_report_keeps_names_as_text_and_fits_a_phone(page, data, tmp_path):
+    askew.evaluate(*data, report=tmp_path / "report.html")
+    page.set_viewport_size({"width": 375, "height": 700})
+    page.goto((tmp_path / "report.html").as_uri())
+    expect(page.locator("#classes td:first-child")).to_have_text(["ship", HOSTILE])
+    expect(page.get_by_text(NAME)).to_have_count(2)
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [256, 256]
+    assert page.evaluate("document.documentElement.scrollWidth") == 375
