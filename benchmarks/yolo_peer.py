@@ -1,4 +1,4 @@
-"""Ultralytics' YOLO11n-OBB, run in the peers' environment by `yolo.py` and `learning.py`."""
+"""Ultralytics' YOLO11n-OBB, run in the peers' environment by the other benchmarks."""
 
 import json
 import os
@@ -40,6 +40,14 @@ def train(scratch: Path, test: Path, options: dict[str, Any]) -> None:
         (scratch / f"peer/found/Task1_{name}.txt").write_text("\n".join(own))
 
 
+def quantise(data: Path) -> None:
+    """Export to OpenVINO INT8 in the working folder. Speed does not depend on the weights."""
+    model = YOLO(MODEL)
+    network = OBBModel(MODEL, nc=15, verbose=False)
+    network.args, network.task, model.model = model.model.args, "obb", network
+    model.export(format="openvino", int8=True, imgsz=1024, data=str(data))
+
+
 def works(scratch: Path, layout: torch.memory_format) -> dict[str, Work]:
     torch.set_num_threads(len(os.sched_getaffinity(0)))
     network = OBBModel(MODEL, nc=15, verbose=False).to(memory_format=layout)
@@ -79,5 +87,7 @@ if __name__ == "__main__":
     job, folder, *rest = sys.argv[1:]
     if job == "train":
         train(Path(folder), Path(rest[0]), json.loads(rest[1]))
+    elif job == "quantise":
+        quantise(Path(folder))
     else:
         serve(Path(folder), lambda: works(Path(folder), getattr(torch, job)))

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import cv2
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from askew.labels import dota
 from askew.labels.datasets import read_truth
 from askew.labels.types import Dataset, Sample
 from askew.scenes.array import ArrayScene
+from askew.training import scenes
 from askew.training.augment import View
 from askew.training.crops import CropSampler, Draw
 from askew.training.holdout import hold_out
@@ -109,3 +112,32 @@ def test_holding_out_keeps_tiles_together_and_classes_in_training(seed):
     assert {s.labels.classes[0] for s in train.samples} == set("abc")
     assert {s.labels.classes[0] for s in val.samples} == set("ab")
     assert hold_out(Dataset(tuple(tiles[:2]), ("b",), ""), 0.1, seed)[1] is None
+
+
+def test_crops_grow_and_a_step_keeps_its_pixels(drawn):
+    sampler = CropSampler(TrainingScenes(read_truth(drawn)), Cropping(crop=256, first_crop=0.375))
+    shapes = [sampler.draw(2, Draw(done=done))[0].shape[:2] for done in (0, 0.6, 0.85, 1)]
+    assert shapes == [(14, 96), (8, 128), (4, 192), (2, 256)]
+
+
+def test_only_a_class_of_upright_squares_stays_upright(tmp_path):
+    write_image(tmp_path / "a.png", 300, 300)
+    rows = ["90 90 120 90 120 120 90 120 tank", "150 130 170 150 150 170 130 150 diamond"]
+    write(tmp_path / "a.txt", "\n".join([*rows, "90 180 130 180 130 200 90 200 car"] * 20))
+    dataset, cropping = read_truth(tmp_path), Cropping(crop=128, upright=0, round_classes=True)
+    _, targets = CropSampler(TrainingScenes(dataset), cropping).draw(30, Draw())
+    turned = targets.labels[targets.boxes[:, 4] != 0].unique()
+    assert {dataset.names[label] for label in turned} == {"car", "diamond"}
+
+
+def test_scenes_that_do_not_fit_in_memory_take_turns(tmp_path, monkeypatch):
+    for i in range(60):
+        write_image(write(tmp_path / f"{i}.txt", "9 9 40 9 40 30 9 30 a").with_suffix(".png"))
+    opened, real = [], scenes.open_scene
+    monkeypatch.setattr(scenes, "open_scene", lambda *args: opened.append(args[0]) or real(*args))
+    monkeypatch.setattr(scenes.psutil, "virtual_memory", lambda: SimpleNamespace(total=1_500_000))
+    monkeypatch.setattr(scenes, "_PIXELS_A_STEP", 10_000)
+    sampler = CropSampler(TrainingScenes(read_truth(tmp_path)), Cropping(crop=64))
+    for step in range(100):
+        sampler.draw(10, Draw(step=step))
+    assert len(opened) < 130 and len(set(opened)) > 40  # of 1,000 crops

@@ -22,10 +22,11 @@ from askew.training.presets import configure
 pytestmark = pytest.mark.slow
 
 
-def test_askew_n_learns_drawn_scenes_from_imagenet_weights(tmp_path):
+@pytest.mark.parametrize(("model", "epochs"), [("askew-n", 8), ("askew-s", 4)])
+def test_askew_learns_drawn_scenes_from_imagenet_weights(tmp_path, model, epochs):
     data = save_drawn(tmp_path / "train", range(100, 112), (1024, 512), 256)
     unseen = save_drawn(tmp_path / "test", range(200, 204), (1024, 512), 256)
-    run = askew.train(data, tmp_path / "run", epochs=8, settings={"crop": 192})
+    run = askew.train(data, tmp_path / "run", model=model, epochs=epochs, settings={"crop": 192})
     assert askew.evaluate(unseen, askew.detect(unseen, run, score=0.02)).map > 0.8
 
 
@@ -121,4 +122,4 @@ def test_the_shipped_model_on_real_scenes(shared):
         askew.evaluate(val, askew.detect(val, askew.load(precision=precision), score=0.02)).map
         for precision in ("fp32", "int8")
     )
-    assert quantised >= max(0.5, exact - 0.005)
+    assert quantised >= max(0.65, exact - 0.005)

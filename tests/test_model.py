@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ from helpers import polygon, random_boxes, shapely_iou
 
 from askew import iou
 from askew.models import cells
-from askew.models.askew_net import AskewNet, AskewSettings
+from askew.models.askew_net import ASKEW_N, ASKEW_S, AskewNet, AskewSettings
 from askew.models.losses import box_losses
 from askew.models.network import Targets
 from askew.models.overlap import paired_iou
@@ -118,3 +119,19 @@ def test_fine_tuning_keeps_known_classes_by_name():
     images = torch.randint(256, (1, 64, 64, 3), dtype=torch.uint8)
     (old_boxes, old_scores), (boxes, scores) = old(images), new(images)
     torch.testing.assert_close((boxes, scores[..., 1]), (old_boxes, old_scores[..., 2]))
+
+
+@pytest.mark.parametrize("architecture", [ASKEW_N, ASKEW_S], ids=lambda own: own.name)
+def test_the_second_look_is_the_first_on_a_shrunk_image_and_survives_folding(architecture):
+    torch.manual_seed(0)
+    network = AskewNet(2, replace(architecture.settings, reach=1), pretrained=False)
+    small = torch.randint(256, (2, 32, 64, 3), dtype=torch.uint8)
+    large = small.repeat_interleave(4, 1).repeat_interleave(4, 2)
+    network(large)  # moves the norms' statistics
+    boxes, scores = network.eval()(large)
+    torch.testing.assert_close(network.for_export()(large), (boxes, scores), rtol=1e-3, atol=1e-3)
+    network.settings = replace(network.settings, reach=0)
+    far_boxes, far_scores = network(small)
+    count = far_boxes.shape[1]
+    torch.testing.assert_close(boxes[:, -count:, :4], 4 * far_boxes[..., :4], rtol=1e-3, atol=1e-3)
+    torch.testing.assert_close(scores, torch.cat([network(large)[1] / 2, far_scores], 1))

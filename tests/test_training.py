@@ -11,7 +11,7 @@ from torch import nn
 
 import askew
 from askew import AskewError
-from askew.evaluation.scoring import Evaluation
+from askew.evaluation.scoring import score
 from askew.models.network import Architecture, Network
 from askew.models.weights import read_weights
 from askew.support.settings import override
@@ -119,9 +119,7 @@ def test_a_phase_freezes_weights_and_statistics_until_the_next(drawn, tmp_path, 
 
 def test_the_best_weights_are_kept_not_the_last(drawn, tmp_path, monkeypatch):
     scores = iter([0.2, 0.6, 0.4])
-    monkeypatch.setattr(
-        loop, "score", lambda *args: Evaluation(next(scores), {}, "dota", "", 1, ())
-    )
+    monkeypatch.setattr(loop, "score", lambda *args: replace(score(*args), map=next(scores)))
     result = train(drawn, tmp_path, model=TINY, epochs=3, settings={"validations": 3})
     card = read_weights(tmp_path / "model.safetensors")[1]
     assert (result.map, card.score["map"], card.training["steps"]) == (0.6, 0.6, 4)
@@ -156,7 +154,7 @@ def test_minutes_fit_the_whole_schedule_to_the_clock(drawn, tmp_path, monkeypatc
 
     def slow_score(*args):
         now[0] += 10
-        return Evaluation(0.5, {}, "dota", "", 1, ())
+        return replace(score(*args), map=0.5)
 
     monkeypatch.setattr(loop.time, "monotonic", lambda: now[0])
     monkeypatch.setattr(Learner, "step", slow_step)
@@ -277,20 +275,19 @@ def test_more_bands_begin_as_the_colours_did(count):
 @pytest.mark.parametrize(
     ("lengths", "side", "settings", "scale", "crop"),
     [
-        ((20, 120), 600, {}, 1, 384),
+        ((20, 120), 600, {}, 1, 256),
         ((8, 8), 60, {}, 3, 192),
         ((8, 8), 60, {"scale": 1}, 1, 128),
         ((8, 8), 60, {"crop": 256}, 3, 256),
-        ((768, 768), 2000, {}, 0.2, 384),
-        ((8, 768), 2000, {}, 1, 384),
+        ((768, 768), 2000, {}, 0.13, 256),
+        ((8, 768), 2000, {}, 1, 256),
     ],
 )
 def test_scale_and_crop_follow_the_labels(tmp_path, lengths, side, settings, scale, crop):
     rows = (f"0 0 {n} 0 {n} 4 0 4 a\n" for n in np.repeat(lengths, 4))
     write_image(write(tmp_path / "data/a.txt", "".join(rows)).with_suffix(".jpg"), side, side)
     settings = {"epoch_steps": 1, "batch": 1} | settings
-    askew.train(
-        tmp_path / "data", tmp_path, model=TINY, epochs=1, settings=settings, progress=False
-    )
+    askew.train(tmp_path / "data", tmp_path, init="scratch", epochs=1, settings=settings)
     state, _ = load_checkpoint(tmp_path)
     assert (state.card.running.scales, state.recipe.cropping.crop) == ((scale,), crop)
+    assert state.card.settings["reach"] == (205 if lengths == (8, 768) else 0)

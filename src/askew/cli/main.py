@@ -92,8 +92,8 @@ def detect(
 @option("-o", "--output", metavar="RUN", required=True, help="The run folder.")
 @option(
     "--model",
-    help="askew-n, oriented-rcnn, bif-rcnn, yolo11{n,s,m,l,x}-obb or rotated-yolo11{n,s,m,l,x}."
-    "  [default: askew-n]",
+    help="askew-n, askew-s, oriented-rcnn, bif-rcnn, yolo11{n,s,m,l,x}-obb or "
+    "rotated-yolo11{n,s,m,l,x}.  [default: askew-n]",
 )
 @option(
     "--init",

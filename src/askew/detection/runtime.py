@@ -19,7 +19,7 @@ with no_telemetry():
 
 # By default OpenVINO computes in bf16 or fp16 where the CPU can, which would round the
 # coordinates in a large window to several pixels.
-_CONFIG = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+CONFIG = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
 
 
 class OnnxDetector:
@@ -39,7 +39,7 @@ class OnnxDetector:
         model.reshape([1, -1, -1, channels(self.card.bands)])
         fuse_pooling(model)
         use_winograd(model)
-        compiled = core.compile_model(model, "CPU", _CONFIG)
+        compiled = core.compile_model(model, "CPU", CONFIG)
         self.lanes = int(compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS"))
         self._idle: SimpleQueue[Any] = SimpleQueue()
         for _ in range(self.lanes):

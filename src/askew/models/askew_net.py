@@ -1,45 +1,57 @@
-"""askew's own single-stage network: an ImageNet MobileNet, a top-down neck, three heads.
+"""askew's own single-stage network: an ImageNet backbone, a top-down neck, three heads.
 
 It is all convolution and ReLU, which fuses and quantises well, and it has no global
 attention, so it takes a window of any size.
 """
 
+import copy
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from askew.card import Running
 from askew.models import cells as coding
-from askew.models.backbones import create_backbone
+from askew.models.backbones import create_backbone, is_resnet
 from askew.models.losses import box_losses, quality_focal
 from askew.models.network import Architecture, Network, Targets
 from askew.support.settings import require
 
 _PRIOR = 0.005
-_BUSY_CROP = 32
-"""A crop with more positive cells than this is weighted down, lest car parks drown out all else."""
+_BUSY = 16
+"""A class with more positive cells in a crop is weighted down, lest car parks drown all else."""
+_SHRINK = 4
 
 
 @dataclass(frozen=True, kw_only=True)
 class AskewSettings:
     backbone: str = "mobilenetv4_conv_small.e2400_r224_in1k"
+    depths: tuple[int, ...] = (99, 99, 99)
+    """The most blocks kept of the backbone's stages at strides 8, 16 and 32."""
     widths: tuple[int, ...] = (48, 96, 128)
     """Channels of the neck and heads at strides 8, 16 and 32."""
+    class_weight: float = 2.0
     iou_weight: float = 1.5
     l1_weight: float = 0.4
+    reach: float = 0.0
+    """Objects longer than about this are left to a second look, at the image shrunk four times.
+    With 0 there is none."""
     sharpness: float = 2.0
-    """Multiplies the class logits at inference, which changes no ranking. Focal loss leaves
-    scores bunched towards 0.5; doubled, 0.25 is near the best F1 and empty ground is below 0.02."""
+    """Multiplies the class logits at inference. Focal loss leaves scores bunched towards 0.5;
+    doubled, they put empty ground below 0.02."""
 
     def __post_init__(self) -> None:
         require(
-            self.backbone.startswith("mobilenetv4_conv"),
-            f"backbone={self.backbone}: give one of timm's mobilenetv4_conv models.",
+            self.backbone.startswith("mobilenetv4_conv") or is_resnet(self.backbone),
+            f"backbone={self.backbone}: give one of timm's mobilenetv4_conv or ResNet models.",
         )
         require(self.sharpness > 0, "sharpness must be above 0.")
+        require(self.reach >= 0, "reach: give a length in pixels, or 0 for no second look.")
+        require(len(self.depths) == 3 and min(self.depths) > 0, "depths: give three, as 2,5,4.")
         require(len(self.widths) == 3 and min(self.widths) > 0, "widths: give three, as 48,96,128.")
 
 
@@ -49,6 +61,14 @@ def _conv(inputs: int, outputs: int, kernel: int) -> nn.Sequential:
         nn.BatchNorm2d(outputs),
         nn.ReLU(inplace=True),
     )
+
+
+def _shrunk(x: Tensor) -> Tensor:
+    """Average blocks of pixels, by a convolution so that it is quantised, and pad to the stride."""
+    weights = np.multiply.outer(np.eye(x.shape[1]), np.full((_SHRINK, _SHRINK), _SHRINK**-2))
+    x = F.conv2d(x, torch.tensor(weights.tolist(), device=x.device), stride=_SHRINK)
+    rows, columns = (-side % coding.STRIDES[-1] for side in x.shape[2:])
+    return F.pad(x, (0, columns, 0, rows))
 
 
 class Neck(nn.Module):
@@ -75,8 +95,12 @@ class Head(nn.Module):
         nn.init.normal_(self.out.weight, std=0.01)
         self.out.bias = nn.Parameter(torch.tensor(start))
 
-    def forward(self, level: Tensor) -> Tensor:
-        return self.out(self.body(level))
+    def forward(self, level: Tensor, sharpness: float) -> tuple[Tensor, Tensor]:
+        """Return maps of codes and of logits. Made apart, they are never copied to be split."""
+        x, weight, bias, cut = self.body(level), self.out.weight, self.out.bias, coding.CODE_SIZE
+        assert bias is not None
+        logits = F.conv2d(x, weight[cut:] * sharpness, bias[cut:] * sharpness)
+        return F.conv2d(x, weight[:cut], bias[:cut]), logits
 
 
 class AskewNet(Network):
@@ -84,9 +108,14 @@ class AskewNet(Network):
         super().__init__()
         self.settings = settings
         source = create_backbone(settings.backbone, pretrained=pretrained)
-        self.stem = nn.Sequential(source.conv_stem, source.bn1, source.blocks[0])
-        # The fifth stage only widens the features for ImageNet's classifier.
-        self.stages = nn.ModuleList(source.blocks[1:4])
+        if is_resnet(settings.backbone):
+            stem = [source.conv1, source.bn1, source.act1, source.maxpool, source.layer1]
+            stages = source.layer2, source.layer3, source.layer4
+        else:
+            # The fifth stage only widens the features for ImageNet's classifier.
+            stem, stages = [source.conv_stem, source.bn1, source.blocks[0]], source.blocks[1:4]
+        self.stem = nn.Sequential(*stem)
+        self.stages = nn.ModuleList(s[:n] for s, n in zip(stages, settings.depths, strict=True))
         channels = [
             [m for m in stage.modules() if isinstance(m, nn.Conv2d)][-1].out_channels
             for stage in self.stages
@@ -104,22 +133,50 @@ class AskewNet(Network):
     def class_layers(self) -> dict[nn.Module, int]:
         return dict.fromkeys(self.output_layers(), coding.CODE_SIZE)
 
-    def _outputs(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def for_export(self) -> Network:
+        """Fold each norm into its convolution. The exporter does not, for a layer used twice."""
+        folded = copy.deepcopy(self)
+        for parent in list(folded.modules()):
+            for (first, conv), (second, norm) in pairwise(list(parent.named_children())):
+                if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                    parent.add_module(first, nn.utils.fuse_conv_bn_eval(conv, norm))
+                    # timm's norms hold their activation.
+                    parent.add_module(second, getattr(norm, "act", nn.Identity()))
+        return folded.eval()
+
+    def _outputs(self, x: Tensor, sharpness: float = 1.0) -> tuple[Tensor, Tensor, Tensor]:
         """Return (B, N, 8) codes, (B, N, classes) logits and the (N, 3) cells, in float32."""
-        x, features = self.stem(self.normalise(images)), []
+        x, features = self.stem(x), []
         for stage in self.stages:
             x = stage(x)
             features.append(x)
-        maps = [head(level) for head, level in zip(self.heads, self.neck(features), strict=True)]
-        rows = torch.cat([level.permute(0, 2, 3, 1).flatten(1, 2) for level in maps], 1).float()
-        return rows[..., : coding.CODE_SIZE], rows[..., coding.CODE_SIZE :], coding.grid(maps)
+        levels = self.neck(features)
+        maps = (head(level, sharpness) for head, level in zip(self.heads, levels, strict=True))
+        codes, logits = (
+            torch.cat([level.permute(0, 2, 3, 1).flatten(1, 2) for level in own], 1).float()
+            for own in zip(*maps, strict=True)
+        )
+        return codes, logits, coding.grid(levels)
+
+    def _look(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        codes, logits, cells = self._outputs(x, self.settings.sharpness)
+        return coding.decode(codes, cells), logits.sigmoid()
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        codes, logits, cells = self._outputs(images)
-        return coding.decode(codes, cells), (logits * self.settings.sharpness).sigmoid()
+        x, reach = self.normalise(images), self.settings.reach
+        boxes, scores = self._look(x)
+        if not reach:
+            return boxes, scores
+        # Training shrinks large objects into small crops, so that is how they are known.
+        far_boxes, far_scores = self._look(_shrunk(x))
+        far_boxes = far_boxes * far_boxes.new_tensor([_SHRINK] * 4 + [1])
+        near_share = (1.5 - boxes[..., 2:3] / (2 * reach)).clamp(0.5, 1.0)
+        far_share = (2 * far_boxes[..., 2:3] / reach - 1).clamp(0.0, 1.0)
+        scores = torch.cat([scores * near_share, far_scores * far_share], 1)
+        return torch.cat([boxes, far_boxes], 1), scores
 
     def losses(self, images: Tensor, targets: Targets) -> dict[str, Tensor]:
-        codes, logits, cells = self._outputs(images)
+        codes, logits, cells = self._outputs(self.normalise(images))
         batch, height, width, _ = images.shape
         image, boxes, labels = (column[~targets.ignored] for column in targets[:3])
         cell, target = coding.assign(boxes, image, cells, height, width)
@@ -134,19 +191,27 @@ class AskewNet(Network):
         counted[cut_image[cut], under, cut_labels[cut]] = 0
         counted[image, cell, labels] = 1
 
-        positives = torch.bincount(image, minlength=batch)
-        weight = (_BUSY_CROP / positives.clamp(min=_BUSY_CROP)).sqrt()
-        weight = weight / (weight * positives).sum().clamp(min=4 * batch)
+        positives = torch.zeros_like(logits[:, 0]).index_put_(
+            (image, labels), torch.ones_like(iou), accumulate=True
+        )
+        weights = (_BUSY / positives.clamp(min=_BUSY)) ** 0.75
+        weights = weights / (weights * positives).sum().clamp(min=4 * batch)
+        focal, settings = (quality_focal(logits, quality) * counted).sum(1), self.settings
         return {
-            "class": ((quality_focal(logits, quality) * counted).sum((1, 2)) * weight).sum() * 2,
-            "iou": ((1 - iou) * weight[image]).sum() * self.settings.iou_weight,
-            "l1": (l1 * weight[image]).sum() * self.settings.l1_weight,
+            "class": (focal * weights).sum() * settings.class_weight,
+            "iou": ((1 - iou) * weights[image, labels]).sum() * settings.iou_weight,
+            "l1": (l1 * weights[image, labels]).sum() * settings.l1_weight,
         }
 
 
 ASKEW_N = Architecture(
     name="askew-n",
     build=AskewNet,
-    settings=AskewSettings(),
-    running=Running(stride=32, window=2048, max_window=8192, overlap=256, nms_iou=0.2),
+    settings=AskewSettings(depths=(2, 5, 4)),
+    running=Running(stride=32, window=2048, max_window=8192, overlap=256, nms_iou=0.2, voting=True),
+)
+ASKEW_S = replace(
+    ASKEW_N,
+    name="askew-s",
+    settings=AskewSettings(backbone="resnet18.a1_in1k", widths=(96, 160, 256)),
 )

@@ -40,7 +40,7 @@ def export_onnx(network: Network, card: Card, path: Path, crops: np.ndarray | No
     """
     with _quiet(), torch.no_grad():
         try:
-            model = _trace(network, card.running.stride, channels(card.bands))
+            model = _trace(network.for_export(), card.running.stride, channels(card.bands))
         except torch.onnx.OnnxExporterError as error:
             raise _cannot_export(path, error) from error
         if crops is None:

@@ -10,9 +10,9 @@ from askew.models.overlap import paired_iou
 
 
 def quality_focal(logits: Tensor, quality: Tensor) -> Tensor:
-    """Quality focal loss (Li et al., "Generalized Focal Loss", 2020), with beta = 2."""
+    """Quality focal loss (Li et al., "Generalized Focal Loss", 2020), with beta = 1."""
     entropy = F.binary_cross_entropy_with_logits(logits, quality, reduction="none")
-    return entropy * (logits.sigmoid() - quality).square()
+    return entropy * (logits.sigmoid() - quality).abs()
 
 
 def box_losses(codes: Tensor, cells: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:

@@ -51,6 +51,10 @@ class Network(nn.Module, ABC):
         """Give, for each layer whose weights have a row for each class, the first such row."""
         return {}
 
+    def for_export(self) -> "Network":
+        """Return this network, or a copy that gives the same candidates and exports better."""
+        return self
+
     @torch.no_grad()
     def start_from(self, state: Mapping[str, Tensor], classes: Sequence[int | None]) -> None:
         """Take over every tensor that fits. `classes` gives each of ours its index in `state`."""

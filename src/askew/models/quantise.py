@@ -17,6 +17,7 @@ _SELECTING = ("Gather", "GatherElements", "GatherND", "Shape", "TopK")
 
 def quantise(model: onnx.ModelProto, crops: np.ndarray) -> onnx.ModelProto:
     """Return a QDQ model whose ranges are set on (N, H, W, C) uint8 `crops`."""
+    _unshare_biases(model.graph)
     with contextlib.redirect_stdout(io.StringIO()):  # NNCF draws its progress bars there
         return nncf.quantize(
             model,
@@ -30,6 +31,17 @@ def quantise(model: onnx.ModelProto, crops: np.ndarray) -> onnx.ModelProto:
                 overflow_fix=nncf.OverflowFix.ENABLE,
             ),
         )
+
+
+def _unshare_biases(graph: onnx.GraphProto) -> None:
+    """Give each use of a layer its own bias, as each has its own ranges and its own correction."""
+    constants, used = {tensor.name: tensor for tensor in graph.initializer}, set()
+    for node in graph.node:
+        if node.op_type == "Conv" and (bias := "".join(node.input[2:])) in constants:
+            if bias in used:
+                graph.initializer.append(constants[bias])
+                graph.initializer[-1].name = node.input[2] = f"{node.name}.bias"
+            used.add(bias)
 
 
 def _outside_the_network(graph: onnx.GraphProto) -> list[str]:

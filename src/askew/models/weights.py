@@ -9,7 +9,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from askew.card import METADATA_KEY, Card
-from askew.models.askew_net import ASKEW_N
+from askew.models.askew_net import ASKEW_N, ASKEW_S
 from askew.models.network import Architecture, Network
 from askew.models.rcnn.network import BIF_RCNN, ORIENTED_RCNN
 from askew.models.yolo.network import YOLOS
@@ -18,7 +18,7 @@ from askew.support.errors import AskewError
 from askew.support.files import write_bytes
 from askew.support.settings import from_plain
 
-ARCHITECTURES = (ASKEW_N, ORIENTED_RCNN, BIF_RCNN, *YOLOS)
+ARCHITECTURES = (ASKEW_N, ASKEW_S, ORIENTED_RCNN, BIF_RCNN, *YOLOS)
 
 
 def architecture_named(name: str) -> Architecture:

@@ -18,6 +18,7 @@ from askew.training.scenes import TrainingScenes
 _TAUGHT, _IGNORED = 0.55, 0.3
 """An object is a target if this share of it shows, and background if less than the second."""
 _SMALLEST_ZOOM = 0.25
+_ENOUGH_TO_TELL = 20
 
 
 class Crop(NamedTuple):
@@ -66,20 +67,33 @@ def collate(crops: Sequence[Crop]) -> tuple[Tensor, Targets]:
     return torch.from_numpy(np.stack(pixels)), Targets(*map(torch.from_numpy, (image, *columns)))
 
 
+def _round_labels(boxes: Boxes) -> list[int]:
+    """Find the classes, such as tanks, whose boxes are upright squares however they lie."""
+    _, _, w, h, angle = boxes.xywha.T
+    fits = (w < 1.25 * h) & (np.abs(np.sin(2 * angle)) < math.sin(math.radians(10)))
+    counts, fitting = np.bincount(boxes.labels), np.bincount(boxes.labels, fits)
+    return np.flatnonzero((counts >= _ENOUGH_TO_TELL) & (fitting >= 0.9 * counts)).tolist()
+
+
 class CropSampler:
     """Draws crops at random, most of them around an object."""
 
-    def __init__(self, scenes: TrainingScenes, cropping: Cropping) -> None:
+    def __init__(self, scenes: TrainingScenes, cropping: Cropping, stride: int = 32) -> None:
         self._scenes, self._boxes, self._cropping = scenes, scenes.boxes, cropping
+        self._stride, self._rota = stride, scenes.rota()
+        self._round = (
+            _round_labels(Boxes.concatenate(self._boxes)) if cropping.round_classes else []
+        )
         areas = np.prod(scenes.sizes, axis=1, dtype=float)
         self._pixels = int(areas.sum() * cropping.scale**2)
         self._by_area = areas / areas.sum()
 
-        # A class is drawn by the square root of its image count, and then an image by the
-        # fourth root of its objects of that class: rare things come up often, but not always.
+        # A class is drawn by a power of its image count, and then an image by the fourth
+        # root of its objects of that class: rare things come up often, but not always.
         counts = np.array([np.bincount(b.labels, minlength=len(scenes.names)) for b in self._boxes])
         by_image = counts**0.25
-        by_image *= np.sqrt((counts > 0).sum(axis=0)) / np.maximum(by_image.sum(axis=0), 1)
+        by_class = (counts > 0).sum(axis=0) ** cropping.commonness
+        by_image *= by_class / np.maximum(by_image.sum(axis=0), 1)
         self._pairs = np.argwhere(counts)
         self._by_pair = by_image[counts > 0] / by_image.sum()
 
@@ -87,38 +101,50 @@ class CropSampler:
         return max(50, math.ceil(self._pixels / (crops_a_step * self._cropping.crop**2)))
 
     def draw(self, size: int, which: Draw) -> tuple[Tensor, Targets]:
-        rng = which.rng()
-        return collate([self._crop(rng) for _ in range(size)])
+        rng, side = which.rng(), self._cropping.side(which.done, self._stride)
+        count = round(size * (self._cropping.crop / side) ** 2)
+        return collate([self._crop(rng, side, which) for _ in range(count)])
 
-    def _crop(self, rng: np.random.Generator) -> Crop:
-        anchor = None
+    def _subject(self, rng: np.random.Generator, which: Draw) -> tuple[int, int | None]:
+        """Choose a scene and a class in it, or None for any of its ground."""
+        if self._rota:
+            # Each slot is a fair draw that lasts a while, so the odds stay as they are.
+            (slots, steps), slot = self._rota, int(rng.integers(self._rota.slots))
+            turn = (which.step + slot * steps // slots) // steps
+            rng = np.random.default_rng((which.seed, which.rank, turn, slot, 1))
         if rng.random() < self._cropping.background:
-            index = rng.choice(len(self._boxes), p=self._by_area)
-        else:
-            index, label = rng.choice(self._pairs, p=self._by_pair)
-            anchor = rng.choice(self._boxes[index].xywha[self._boxes[index].labels == label])
+            return rng.choice(len(self._boxes), p=self._by_area), None
+        index, label = rng.choice(self._pairs, p=self._by_pair)
+        return index, label
+
+    def _crop(self, rng: np.random.Generator, side: int, which: Draw) -> Crop:
+        index, label = self._subject(rng, which)
         scene, boxes = self._scenes.open(index), self._boxes[index]
-        crop = cut(scene, boxes, self._view(rng, scene, anchor))
+        anchor = None if label is None else rng.choice(boxes.xywha[boxes.labels == label])
+        crop = cut(scene, boxes, self._view(rng, scene, anchor, side))
+        crop.boxes[np.isin(crop.labels, self._round), 4] = 0
         return crop._replace(pixels=recolour(crop.pixels, rng, self._cropping.colour))
 
-    def _view(self, rng: np.random.Generator, scene: Scene, anchor: np.ndarray | None) -> View:
+    def _view(
+        self, rng: np.random.Generator, scene: Scene, anchor: np.ndarray | None, side: int
+    ) -> View:
         cropping, extent = self._cropping, np.array([scene.width, scene.height])
         zoom = math.exp(rng.uniform(math.log(cropping.min_zoom), math.log(cropping.max_zoom)))
         zoom *= cropping.scale
         if anchor is None:
             centre = rng.uniform(0, extent)
         else:
-            fitting = cropping.crop * rng.uniform(0.5, 1.2) / anchor[2]
+            fitting = side * rng.uniform(0.5, 1.2) / anchor[2]
             zoom = min(zoom, max(fitting, _SMALLEST_ZOOM * cropping.scale))
-            slack = max(cropping.crop / zoom - anchor[2], 0.2 * cropping.crop / zoom)
+            slack = max(side / zoom - anchor[2], 0.2 * side / zoom)
             centre = anchor[:2] + rng.uniform(-0.4, 0.4, 2) * slack
         # Pixels outside the scene teach nothing, so slide inwards.
-        margin = np.minimum(0.42 * cropping.crop / zoom, extent / 2)
+        margin = np.minimum(0.42 * side / zoom, extent / 2)
         x, y = np.clip(centre, margin, extent - margin)
         turns = rng.integers(4) if rng.random() < cropping.upright else rng.uniform(0, 4)
         return View(
             centre=(x, y),
-            size=cropping.crop,
+            size=side,
             zoom=zoom,
             angle=turns * math.pi / 2,
             mirrored=rng.random() < 0.5,

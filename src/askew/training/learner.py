@@ -57,10 +57,10 @@ class Learner:
         if index != self._phase:
             self._enter(index)
         phase, steps = self._recipe.phases[index], self.steps - self._entered
-        scaler, batches = self._accelerator.scaler, images.split(self._recipe.batch)
+        scaler, batches = self._accelerator.scaler, images.chunk(self._recipe.accumulate)
         report: dict[str, float] = defaultdict(float)
         for number, batch in enumerate(batches):
-            image = targets.image - number * self._recipe.batch
+            image = targets.image - number * len(batches[0])
             own = Targets(*(c[(image >= 0) & (image < len(batch))] for c in (image, *targets[1:])))
             for name, value in self._backward(batch, own, 1 / len(batches)).items():
                 report[name] += value / len(batches)

@@ -72,7 +72,7 @@ class Loop:
         recent: list[dict[str, float]] = []
         writes = self.accelerator.is_main_process
         if writes and not learner.steps:
-            sheet = self.sampler.draw(records.SHEET_CROPS, Draw(state.options.seed or 0))
+            sheet = self.sampler.draw(records.SHEET_CROPS, Draw(state.options.seed or 0, done=1))
             records.save_crops(self.folder, *sheet, state.card.classes)
         with closing(batches), bar("Training", shown=self.progress) as display:
             while state.done < 1:

@@ -4,12 +4,15 @@ from collections.abc import Mapping
 from dataclasses import fields, replace
 from typing import Any
 
+from askew.models.askew_net import AskewSettings
 from askew.models.network import Architecture
 from askew.models.rcnn.settings import RcnnSettings
 from askew.models.yolo.settings import RotatedSettings, YoloSettings
 from askew.support.settings import override, require
 from askew.training.recipes import Cropping, Mosaics, Phase, Recipe, Tiles
 
+_GROWING = Cropping(crop=256, first_crop=0.375, commonness=0.25, round_classes=True)
+"""Small crops show the most objects for their pixels. Large ones then teach the context."""
 _FAST_RCNN = {
     "frozen_norms": False,
     "inside_anchors": False,
@@ -87,7 +90,9 @@ def configure(
     # The stem has few weights but the largest activations: freezing it saves a third of a step.
     phase = Phase(frozen=() if new_bands else ("stem",)) if pretrained else Phase(backbone_lr=1.0)
     recipe = Recipe(phases=(phase,))
-    if is_yolo:
+    if isinstance(settings, AskewSettings):
+        recipe = replace(recipe, cropping=_GROWING, batch=7)
+    elif is_yolo:
         recipe = _PAPER_YOLO if paper else _fast_yolo(phase)
     elif is_rcnn:
         recipe = _paper_rcnn(phase.frozen) if paper else _fast_rcnn(phase, settings.width)

@@ -6,15 +6,23 @@ from typing import Literal
 
 from askew.support.settings import require
 
+_SMALLEST_FIRST = 96
+
 
 @dataclass(frozen=True, kw_only=True)
 class Cropping:
     crop: int = 384
     """Side of a training crop, in pixels."""
+    first_crop: float = 1.0
+    """Crops grow from this share of `crop`. While they are smaller, a step takes more of them."""
     scale: float = 1.0
     """Scenes are resized by this, in training and then in detection."""
     background: float = 0.15
     """Share of crops placed at random rather than around an object."""
+    commonness: float = 0.5
+    """A class is drawn by this power of its image count: 0 makes all classes equal."""
+    round_classes: bool = False
+    """Keep upright, in turned crops, the boxes of classes that are labelled as upright squares."""
     upright: float = 0.4
     """Share of crops turned only by quarter turns; the rest take any angle."""
     min_zoom: float = 0.6
@@ -24,11 +32,19 @@ class Cropping:
 
     def __post_init__(self) -> None:
         require(self.crop >= 64, "crop must be at least 64.")
+        require(0 < self.first_crop <= 1, "first_crop must be above 0 and at most 1.")
         require(0.1 <= self.scale <= 4, "scale must be from 0.1 to 4.")
+        require(0 <= self.commonness <= 1, "commonness must be from 0 to 1.")
         require(0 <= self.background <= 1, "background must be from 0 to 1.")
         require(0 <= self.upright <= 1, "upright must be from 0 to 1.")
         require(0.1 <= self.min_zoom <= self.max_zoom, "min_zoom must be from 0.1 to max_zoom.")
         require(0 <= self.colour <= 2, "colour must be from 0 to 2.")
+
+    def side(self, done: float, stride: int) -> int:
+        """Return a crop's side, a share `done` into the run."""
+        first = max(self.first_crop, min(_SMALLEST_FIRST / self.crop, 1))
+        side = self.crop * first ** (1 - min(done, 1) ** 2)
+        return min(stride * math.ceil(side / stride - 0.5), self.crop)
 
 
 @dataclass(frozen=True, kw_only=True)

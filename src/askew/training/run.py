@@ -11,6 +11,7 @@ import torch
 
 from askew.card import ONNX_FILE, SHIPPED, WEIGHTS_FILE, Card, Running, model_file
 from askew.labels.types import spaceless
+from askew.models.askew_net import AskewSettings
 from askew.models.network import Architecture, Network
 from askew.models.weights import architecture_named, build_network, load_network, read_weights
 from askew.scenes.bands import RGB, channels, parse_bands
@@ -34,7 +35,7 @@ from askew.training.mosaics import MosaicSampler
 from askew.training.presets import configure
 from askew.training.recipes import Cropping, Mosaics, Recipe, Tiles
 from askew.training.scenes import TrainingScenes
-from askew.training.sizing import fitted
+from askew.training.sizing import fitted, reach_for
 from askew.training.tiles import TileSampler
 
 _DEFAULTS = Options(model="askew-n", recipe="fast", seed=0, settings={})
@@ -83,7 +84,7 @@ def run_training(
 
     stride, cropping = state.card.running.stride, state.recipe.cropping
     require(cropping.crop % stride == 0, f"crop must be a multiple of {stride}.")
-    sampler = _sampler(TrainingScenes(data.train, parse_bands(state.card.bands)), cropping)
+    sampler = _sampler(TrainingScenes(data.train, parse_bands(state.card.bands)), cropping, stride)
     accelerator = start_accelerator(device, state.recipe.precision)
     learner = Learner(network, state.recipe, accelerator)
     if saved:
@@ -117,12 +118,12 @@ def run_training(
     return Run(folder, state.best, state.history)
 
 
-def _sampler(scenes: TrainingScenes, cropping: Cropping | Tiles) -> Sampler:
+def _sampler(scenes: TrainingScenes, cropping: Cropping | Tiles, stride: int) -> Sampler:
     if isinstance(cropping, Mosaics):
         return MosaicSampler(scenes, cropping)
     if isinstance(cropping, Tiles):
         return TileSampler(scenes, cropping)
-    return CropSampler(scenes, cropping)
+    return CropSampler(scenes, cropping, stride)
 
 
 def _given(options: Options) -> dict[str, Any]:
@@ -173,7 +174,10 @@ def _begin(
     data = _load(options, recipe)
     if isinstance(recipe.cropping, Cropping):
         stride, given = architecture.running.stride, options.settings or {}
-        recipe = replace(recipe, cropping=fitted(recipe.cropping, data.train, stride, given))
+        cropping = fitted(recipe.cropping, data.train, stride, given)
+        recipe = replace(recipe, cropping=cropping)
+        if isinstance(settings, AskewSettings) and "reach" not in given:
+            settings = replace(settings, reach=reach_for(cropping, data.train))
     torch.manual_seed(seed)
     card = Card(
         architecture=architecture.name,

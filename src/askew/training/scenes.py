@@ -1,22 +1,33 @@
 """A data set's scenes and boxes, as training sees them."""
 
+import math
 import threading
 from collections import OrderedDict
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import psutil
 
 from askew.geometry.boxes import Boxes
 from askew.labels.types import FLAT, Dataset, Labels
-from askew.scenes.array import ArrayScene
-from askew.scenes.bands import Bands
+from askew.scenes.bands import Bands, channels
 from askew.scenes.ground import GroundView, pixel_shape
 from askew.scenes.scene import Scene, Size
 from askew.scenes.sources import image_size, needs_gdal, open_scene
 from askew.support.errors import AskewError, some, warn
 
 _OPEN_FILES = 128
+_PIXELS_A_STEP, _PIXELS_TO_OPEN = 3_000_000, 500_000
+"""What may be decoded for each step, and what takes about as long to decode as a raster to open."""
+
+
+class Rota(NamedTuple):
+    """Crops come from so many scenes at a time, each of which is replaced after so many steps."""
+
+    slots: int
+    steps: int
 
 
 class TrainingScenes:
@@ -33,9 +44,10 @@ class TrainingScenes:
         self._held = 0
         self._lock = threading.Lock()
         self.sizes: list[Size] = []
+        self._decoded = [not needs_gdal(path) for path in self._paths]
         samples = []
-        for sample, path in zip(dataset.samples, self._paths, strict=True):
-            if needs_gdal(path):
+        for sample, path, decoded in zip(dataset.samples, self._paths, self._decoded, strict=True):
+            if not decoded:
                 view, labels = self._view(path), sample.labels
                 sample = replace(
                     sample, labels=Labels(view.from_source(labels.corners), labels.classes)
@@ -45,6 +57,19 @@ class TrainingScenes:
                 self.sizes.append(image_size(path))
             samples.append(sample)
         self.boxes = _usable_boxes(replace(dataset, samples=tuple(samples)))
+
+    def _cost(self, index: int) -> int:
+        decoded = math.prod(self.sizes[index]) * channels(self._bands)
+        return decoded if self._decoded[index] else self._budget // _OPEN_FILES
+
+    def rota(self) -> Rota | None:
+        """Say how to take turns with the scenes, or None if they can all be kept."""
+        costs = np.array([self._cost(index) for index in range(len(self.sizes))])
+        if costs.sum() <= self._budget:
+            return None
+        slots = max(int(self._budget / 2 / costs.mean()), 1)
+        pixels = np.where(self._decoded, np.prod(self.sizes, axis=1), _PIXELS_TO_OPEN)
+        return Rota(slots, math.ceil(slots * pixels.mean() / _PIXELS_A_STEP))
 
     def _view(self, path: Path) -> GroundView:
         scene = open_scene(path, self._bands)
@@ -56,8 +81,7 @@ class TrainingScenes:
                 self._scenes.move_to_end(index)
                 return self._scenes[index][0]
         view = self._view(self._paths[index])
-        decoded = isinstance(view.source, ArrayScene)
-        cost = view.width * view.height * view.channels if decoded else self._budget // _OPEN_FILES
+        cost = self._cost(index)
         with self._lock:
             if index not in self._scenes:
                 self._scenes[index] = view, cost

@@ -1,4 +1,4 @@
-"""The scale and crop that suit a data set, read from its labels."""
+"""The scale, crop and reach that suit a data set, read from its labels."""
 
 import math
 from collections.abc import Collection
@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from askew.geometry.boxes import Boxes
 from askew.labels.types import Dataset
 from askew.scenes.sources import image_size
 from askew.training.recipes import Cropping
@@ -15,6 +16,7 @@ _TOO_SHORT, _SHORT = 16, 24
 _TOO_LONG, _LONG = 2 / 3, 0.4
 """Likewise for objects that hardly fit, as shares of the crop."""
 _SMALLEST_CROP, _SAMPLED_IMAGES = 128, 200
+_REACH, _OFTEN = 0.8, 0.02
 
 
 def fitted(cropping: Cropping, dataset: Dataset, stride: int, given: Collection[str]) -> Cropping:
@@ -30,6 +32,14 @@ def fitted(cropping: Cropping, dataset: Dataset, stride: int, given: Collection[
         side = max(np.percentile(sides, 90) * cropping.scale, _SMALLEST_CROP)
         cropping = replace(cropping, crop=min(cropping.crop, stride * math.ceil(side / stride)))
     return cropping
+
+
+def reach_for(cropping: Cropping, dataset: Dataset) -> float:
+    """Return the length that crops teach well, or 0 if no class is often longer."""
+    boxes = Boxes.concatenate([sample.labels.boxes(dataset.names) for sample in dataset.samples])
+    reach = round(_REACH * cropping.crop)
+    longer = np.bincount(boxes.labels, boxes.xywha[:, 2] * cropping.scale > reach)
+    return reach if (longer > _OFTEN * np.bincount(boxes.labels)).any() else 0
 
 
 def _scale(lengths: np.ndarray, crop: int) -> float:
