@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from askew.geometry.boxes import Boxes
+from askew.geometry.overlap import share_inside
 from askew.models.network import Targets
 from askew.scenes.scene import Scene
 from askew.training.augment import View, recolour
@@ -67,6 +68,15 @@ def collate(crops: Sequence[Crop]) -> tuple[Tensor, Targets]:
     return torch.from_numpy(np.stack(pixels)), Targets(*map(torch.from_numpy, (image, *columns)))
 
 
+def _anchors(scenes: TrainingScenes) -> list[Boxes]:
+    """List each scene's objects that are worth a crop, as enough of them is in it to be taught."""
+    inside = [
+        boxes[share_inside(boxes.xywha, np.array([0, 0, *size])) >= _TAUGHT]
+        for boxes, size in zip(scenes.boxes, scenes.sizes, strict=True)
+    ]
+    return inside if any(inside) else scenes.boxes
+
+
 def _round_labels(boxes: Boxes) -> list[int]:
     """Find the classes, such as tanks, whose boxes are upright squares however they lie."""
     _, _, w, h, angle = boxes.xywha.T
@@ -90,7 +100,10 @@ class CropSampler:
 
         # A class is drawn by a power of its image count, and then an image by the fourth
         # root of its objects of that class: rare things come up often, but not always.
-        counts = np.array([np.bincount(b.labels, minlength=len(scenes.names)) for b in self._boxes])
+        self._anchors = _anchors(scenes)
+        counts = np.array(
+            [np.bincount(b.labels, minlength=len(scenes.names)) for b in self._anchors]
+        )
         by_image = counts**0.25
         by_class = (counts > 0).sum(axis=0) ** cropping.commonness
         by_image *= by_class / np.maximum(by_image.sum(axis=0), 1)
@@ -120,7 +133,8 @@ class CropSampler:
     def _crop(self, rng: np.random.Generator, side: int, which: Draw) -> Crop:
         index, label = self._subject(rng, which)
         scene, boxes = self._scenes.open(index), self._boxes[index]
-        anchor = None if label is None else rng.choice(boxes.xywha[boxes.labels == label])
+        anchors = self._anchors[index]
+        anchor = None if label is None else rng.choice(anchors.xywha[anchors.labels == label])
         crop = cut(scene, boxes, self._view(rng, scene, anchor, side))
         crop.boxes[np.isin(crop.labels, self._round), 4] = 0
         return crop._replace(pixels=recolour(crop.pixels, rng, self._cropping.colour))
@@ -135,7 +149,7 @@ class CropSampler:
             centre = rng.uniform(0, extent)
         else:
             fitting = side * rng.uniform(0.5, 1.2) / anchor[2]
-            zoom = min(zoom, max(fitting, _SMALLEST_ZOOM * cropping.scale))
+            zoom = min(zoom, max(fitting, _SMALLEST_ZOOM * cropping.scale * side / cropping.crop))
             slack = max(side / zoom - anchor[2], 0.2 * side / zoom)
             centre = anchor[:2] + rng.uniform(-0.4, 0.4, 2) * slack
         # Pixels outside the scene teach nothing, so slide inwards.

@@ -22,5 +22,5 @@ STYLES = {
 
 def class_colour(label: int) -> str:
     """Step round the hues by the golden ratio, which keeps any few classes far apart."""
-    channels = colorsys.hsv_to_rgb((0.14 + 0.618 * label) % 1, 0.8, 1)
+    channels = colorsys.hsv_to_rgb((0.14 + 0.618 * label) % 1, 0.65, 1)
     return "#" + bytes(round(255 * value) for value in channels).hex()
