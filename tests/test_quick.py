@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from askew.detection.rewrites import ops, use_winograd
 from askew.detection.runtime import openvino
 from askew.models import quick, winograd
+from askew.models.depthwise import quicken_depthwise
 from askew.models.backbones import create_backbone
 
 SHAPES = [(1, 1, 1), (3, 7, 7), (2, 8, 12), (1, 13, 30), (90, 7, 5), (1, 70, 66)]
@@ -63,3 +64,13 @@ def test_a_quickened_resnet_is_the_same_function(training, monkeypatch):
     assert len(calls) == 3
     for expected, ours in zip(*results, strict=True):
         assert (ours - expected).norm() < 5e-3 * expected.norm()
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_the_quick_depthwise_gradient_is_true(stride):
+    torch.manual_seed(0)
+    layer = torch.nn.Conv2d(3, 3, 5, stride, 2, groups=3, bias=False).double()
+    quicken_depthwise(layer)
+    x = torch.randn(2, 3, 6, 7, dtype=torch.float64, requires_grad=True)
+    assert "Convolve" in type(layer(x).grad_fn).__name__
+    assert torch.autograd.gradcheck(lambda x, _: layer(x), (x, layer.weight))

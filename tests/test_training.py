@@ -18,6 +18,7 @@ from askew.support.settings import override
 from askew.training import loop, presets
 from askew.training.checkpoint import load_checkpoint
 from askew.training.learner import Learner
+from askew.training.optimisers import _orthogonal
 from askew.training.recipes import Phase, Recipe
 
 QUICK = {"crop": 96, "batch": 2, "epoch_steps": 2}
@@ -291,3 +292,15 @@ def test_scale_and_crop_follow_the_labels(tmp_path, lengths, side, settings, sca
     state, _ = load_checkpoint(tmp_path)
     assert (state.card.running.scales, state.recipe.cropping.crop) == ((scale,), crop)
     assert state.card.settings["reach"] == (205 if lengths == (8, 768) else 0)
+
+
+@pytest.mark.parametrize("shape", [(128, 1152), (96, 32), (64, 64)])
+@pytest.mark.parametrize("decades", [0.5, 3, 9])
+def test_muon_moves_each_singular_value_as_five_newton_schulz_steps_do(shape, decades):
+    torch.manual_seed(0)
+    u, _, v = torch.linalg.svd(torch.randn(shape).double(), full_matrices=False)
+    values = torch.logspace(0, -decades, min(shape)).double()
+    got, values = _orthogonal((u * values @ v).float()), values / values.norm()
+    for _ in range(5):
+        values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
+    assert torch.linalg.matrix_norm(got - u * values @ v, 2) < 0.02

@@ -17,6 +17,7 @@ from torch.nn import functional as F
 from askew.card import Running
 from askew.models import cells as coding
 from askew.models.backbones import create_backbone, is_resnet
+from askew.models.depthwise import quicken_depthwise
 from askew.models.losses import box_losses, quality_focal
 from askew.models.network import Architecture, Network, Targets
 from askew.support.settings import require
@@ -116,6 +117,7 @@ class AskewNet(Network):
             stem, stages = [source.conv_stem, source.bn1, source.blocks[0]], source.blocks[1:4]
         self.stem = nn.Sequential(*stem)
         self.stages = nn.ModuleList(s[:n] for s, n in zip(stages, settings.depths, strict=True))
+        quicken_depthwise(self.stages)
         channels = [
             [m for m in stage.modules() if isinstance(m, nn.Conv2d)][-1].out_channels
             for stage in self.stages

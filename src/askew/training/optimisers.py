@@ -33,14 +33,21 @@ class Muon(Optimizer):
 
 
 def _orthogonal(matrix: Tensor) -> Tensor:
-    """Bring the singular values near 1 by five Newton-Schulz steps."""
+    """Bring the singular values near 1 by five Newton-Schulz steps.
+
+    Each step multiplies by a polynomial of the small Gram matrix, so the steps are gathered
+    there, and the wide matrix is touched only twice.
+    """
     if matrix.shape[0] > matrix.shape[1]:
         return _orthogonal(matrix.T).T
     x = matrix / (matrix.norm() + 1e-12)
-    for _ in range(5):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return x
+    gram, product = x @ x.T, None
+    for left in reversed(range(5)):
+        step = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+        step.diagonal().add_(3.4445)
+        product = step if product is None else step @ product
+        gram = step @ gram @ step if left else gram
+    return product @ x
 
 
 def build_optimisers(network: Network, phase: Phase) -> list[Optimizer]:
