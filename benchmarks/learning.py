@@ -18,7 +18,7 @@ from yolo import save_for_peer, suppressed, train_peer
 
 import askew
 from askew.card import ONNX_FILE
-from askew.detection.outputs import read_detections
+from askew.detection.stored import read_detections
 from askew.geometry.overlap import share_inside
 from askew.labels.datasets import read_splits
 from askew.labels.types import Dataset, Sample

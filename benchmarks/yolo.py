@@ -21,8 +21,8 @@ from serving import KEEP_MEMORY, OFFLINE, Work, ask, in_call_order, serve
 
 import askew
 from askew.card import ONNX_FILE
-from askew.detection.outputs import read_detections
 from askew.detection.results import SceneBoxes
+from askew.detection.stored import read_detections
 from askew.labels import yolo
 from askew.labels.datasets import read_splits
 from askew.labels.types import Dataset, DetectionTable

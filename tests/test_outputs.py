@@ -7,8 +7,8 @@ from rasterio.crs import CRS
 
 import askew
 from askew import AskewError, AskewWarning, Boxes, Detections, Labels
-from askew.detection.outputs import read_detections
 from askew.detection.results import SceneBoxes
+from askew.detection.stored import read_detections
 from askew.labels import dota
 from askew.scenes.georeference import Georeference
 from askew.support.files import atomic_text

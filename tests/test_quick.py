@@ -10,8 +10,8 @@ from torch.nn import functional as F
 from askew.detection.rewrites import ops, use_winograd
 from askew.detection.runtime import openvino
 from askew.models import quick, winograd
-from askew.models.depthwise import quicken_depthwise
 from askew.models.backbones import create_backbone
+from askew.models.depthwise import quicken_depthwise
 
 SHAPES = [(1, 1, 1), (3, 7, 7), (2, 8, 12), (1, 13, 30), (90, 7, 5), (1, 70, 66)]
 

@@ -15,9 +15,9 @@ import numpy as np
 from askew.card import INT8_FILE, ONNX_FILE, SHIPPED, WEIGHTS_FILE, Card, model_file
 from askew.detection.calibration import DEFAULT_SCORE
 from askew.detection.merging import Merging
-from askew.detection.outputs import read_detections
 from askew.detection.pipeline import Search
 from askew.detection.results import Detections
+from askew.detection.stored import read_detections
 from askew.detection.survey import Viewing, files, survey, survey_mosaic
 from askew.detection.windows import Tiling
 from askew.evaluation.scoring import Evaluation, score

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from askew.detection.outputs import holds_only_detections, read_detections
+from askew.detection.stored import holds_only_detections, read_detections
 from askew.labels import coco, cvat, dota, label_studio, yolo
 from askew.labels.datasets import ALL_SPLITS, read_labels, report
 from askew.labels.formats import LINES, VECTOR

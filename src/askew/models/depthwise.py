@@ -39,7 +39,7 @@ class _Convolve(torch.autograd.Function):
             return F.conv2d(x, weight, None, stride, padding, groups=len(weight))
 
     @staticmethod
-    def backward(context: Any, slope: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(context: Any, slope: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight), (stride, padding) = context.saved_tensors, context.form
         form = (stride, padding, (1, 1), False, (0, 0), len(weight))
         by_input = torch.ops.aten.convolution_backward(

@@ -50,14 +50,17 @@ class OpenSight:
         boxes = Boxes.from_corners(corners, scores, labels, self._gallery.names)
         return SceneBoxes(self._sight.name, boxes, self._place, corners), roles
 
-    def marks(self) -> bytes:
-        """Return float32 rows of 8 coordinates, score, label, role, length, width and bearing."""
+    def marks(self, effort: int = 0) -> bytes:
+        """Return float32 rows of 8 coordinates, score, label, role, length, width and bearing.
+
+        They are in gzip's format, and compressed with `effort`, from 0 to 9.
+        """
         marked, roles = self._marked
         boxes = marked.boxes
         in_pixels = (*boxes.xywha.T[2:4], (np.degrees(boxes.xywha[:, 4]) + 90) % 180)
         measures = marked.on_ground(self._place) if self._place else in_pixels
         columns = [marked.corners.reshape(-1, 8), boxes.scores, boxes.labels, roles, *measures]
-        return gzip.compress(np.column_stack(columns).astype("<f4").tobytes(), 1)
+        return gzip.compress(np.column_stack(columns).astype("<f4").tobytes(), effort)
 
     def features(self) -> bytes:
         """Return a GeoJSON feature for each mark."""

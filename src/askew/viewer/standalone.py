@@ -50,7 +50,7 @@ def standalone(site: Site, limit: int = MOST_BYTES) -> Page:
 
 def _least_files(site: Site, index: int) -> dict[str, str]:
     sight = site.opened(index)
-    boxes = _embedded(index, {"marks.gz": sight.marks(), "features.gz": sight.features()})
+    boxes = _embedded(index, {"marks.gz": sight.marks(4), "features.gz": sight.features()})
     top = sight.pyramid.top
     return boxes | _facts(sight, index, top) | _tiles(sight, index, top)
 
