@@ -276,10 +276,10 @@ def test_more_bands_begin_as_the_colours_did(count):
 @pytest.mark.parametrize(
     ("lengths", "side", "settings", "scale", "crop"),
     [
-        ((20, 120), 600, {}, 1, 256),
-        ((8, 8), 60, {}, 3, 192),
+        ((28, 120), 600, {}, 1, 256),
+        ((8, 8), 60, {}, 4, 256),
         ((8, 8), 60, {"scale": 1}, 1, 128),
-        ((8, 8), 60, {"crop": 256}, 3, 256),
+        ((8, 8), 60, {"crop": 320}, 4, 320),
         ((768, 768), 2000, {}, 0.13, 256),
         ((8, 768), 2000, {}, 1, 256),
     ],
@@ -291,7 +291,7 @@ def test_scale_and_crop_follow_the_labels(tmp_path, lengths, side, settings, sca
     askew.train(tmp_path / "data", tmp_path, init="scratch", epochs=1, settings=settings)
     state, _ = load_checkpoint(tmp_path)
     assert (state.card.running.scales, state.recipe.cropping.crop) == ((scale,), crop)
-    assert state.card.settings["reach"] == (205 if lengths == (8, 768) else 0)
+    assert state.card.settings["reach"] == (154 if lengths == (8, 768) else 0)
 
 
 @pytest.mark.parametrize("shape", [(128, 1152), (96, 32), (64, 64)])

@@ -11,7 +11,7 @@ from askew.models.yolo.settings import RotatedSettings, YoloSettings
 from askew.support.settings import override, require
 from askew.training.recipes import Cropping, Mosaics, Phase, Recipe, Tiles
 
-_GROWING = Cropping(crop=256, first_crop=0.375, commonness=0.25, round_classes=True)
+_GROWING = Cropping(crop=256, first_crop=0.375, short=32, commonness=0.25, round_classes=True)
 """Small crops show the most objects for their pixels. Large ones then teach the context."""
 _FAST_RCNN = {
     "frozen_norms": False,

@@ -17,6 +17,8 @@ class Cropping:
     """Crops grow from this share of `crop`. While they are smaller, a step takes more of them."""
     scale: float = 1.0
     """Scenes are resized by this, in training and then in detection."""
+    short: float = 24.0
+    """Unless `scale` is set, the shorter objects are brought up to this length in pixels."""
     background: float = 0.15
     """Share of crops placed at random rather than around an object."""
     commonness: float = 0.5
@@ -34,6 +36,7 @@ class Cropping:
         require(self.crop >= 64, "crop must be at least 64.")
         require(0 < self.first_crop <= 1, "first_crop must be above 0 and at most 1.")
         require(0.1 <= self.scale <= 4, "scale must be from 0.1 to 4.")
+        require(self.short > 0, "short must be above 0.")
         require(0 <= self.commonness <= 1, "commonness must be from 0 to 1.")
         require(0 <= self.background <= 1, "background must be from 0 to 1.")
         require(0 <= self.upright <= 1, "upright must be from 0 to 1.")

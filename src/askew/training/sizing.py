@@ -11,12 +11,11 @@ from askew.labels.types import Dataset
 from askew.scenes.sources import image_size
 from askew.training.recipes import Cropping
 
-_TOO_SHORT, _SHORT = 16, 24
-"""The finest cells are 8 px apart. Objects under the first length are enlarged to the second."""
+_WORTH_ENLARGING = 1.25
 _TOO_LONG, _LONG = 2 / 3, 0.4
-"""Likewise for objects that hardly fit, as shares of the crop."""
+"""Objects over the first share of the crop hardly fit, and are shrunk to the second."""
 _SMALLEST_CROP, _SAMPLED_IMAGES = 128, 200
-_REACH, _OFTEN = 0.8, 0.02
+_REACH, _OFTEN = 0.6, 0.02
 
 
 def fitted(cropping: Cropping, dataset: Dataset, stride: int, given: Collection[str]) -> Cropping:
@@ -24,7 +23,7 @@ def fitted(cropping: Cropping, dataset: Dataset, stride: int, given: Collection[
     chosen = {key.rpartition(".")[2] for key in given}
     if "scale" not in chosen:
         lengths = np.concatenate([s.labels.boxes().xywha[:, 2] for s in dataset.samples])
-        cropping = replace(cropping, scale=_scale(lengths[lengths > 0], cropping.crop))
+        cropping = replace(cropping, scale=_scale(lengths[lengths > 0], cropping))
     if "crop" not in chosen:
         images = list(dataset.images.values())
         sides = [max(image_size(image)) for image in images[:: 1 + len(images) // _SAMPLED_IMAGES]]
@@ -42,12 +41,12 @@ def reach_for(cropping: Cropping, dataset: Dataset) -> float:
     return reach if (longer > _OFTEN * np.bincount(boxes.labels)).any() else 0
 
 
-def _scale(lengths: np.ndarray, crop: int) -> float:
+def _scale(lengths: np.ndarray, cropping: Cropping) -> float:
     """Bring the middle half of the objects within reach, but neither end at the other's cost."""
-    short, long = np.percentile(lengths, [25, 75]) if len(lengths) else (_SHORT, _SHORT)
-    enlarged, shrunk = _SHORT / short, _LONG * crop / long
-    if short < _TOO_SHORT:
+    short, long = np.percentile(lengths if len(lengths) else cropping.short, [25, 75])
+    enlarged, shrunk = cropping.short / short, _LONG * cropping.crop / long
+    if enlarged > _WORTH_ENLARGING:
         return round(float(np.clip(min(enlarged, shrunk), 1, 4)), 2)
-    if long > _TOO_LONG * crop:
+    if long > _TOO_LONG * cropping.crop:
         return round(float(np.clip(max(enlarged, shrunk), 0.1, 1)), 2)
     return 1.0
