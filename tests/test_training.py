@@ -291,7 +291,7 @@ def test_scale_and_crop_follow_the_labels(tmp_path, lengths, side, settings, sca
     askew.train(tmp_path / "data", tmp_path, init="scratch", epochs=1, settings=settings)
     state, _ = load_checkpoint(tmp_path)
     assert (state.card.running.scales, state.recipe.cropping.crop) == ((scale,), crop)
-    assert state.card.settings["reach"] == (154 if lengths == (8, 768) else 0)
+    assert state.card.settings["reach"] == (128 if lengths == (8, 768) else 0)
 
 
 @pytest.mark.parametrize("shape", [(128, 1152), (96, 32), (64, 64)])

@@ -15,7 +15,7 @@ _WORTH_ENLARGING = 1.25
 _TOO_LONG, _LONG = 2 / 3, 0.4
 """Objects over the first share of the crop hardly fit, and are shrunk to the second."""
 _SMALLEST_CROP, _SAMPLED_IMAGES = 128, 200
-_REACH, _OFTEN = 0.6, 0.02
+_REACH, _OFTEN = 0.5, 0.02
 
 
 def fitted(cropping: Cropping, dataset: Dataset, stride: int, given: Collection[str]) -> Cropping:
