@@ -366,6 +366,7 @@ def export(model: PathLike, out: PathLike, *, int8: PathLike | None = None) -> P
     if int8 is not None:
         data = load_data([str(Path(int8))], NO_VALIDATION, 0, 0)
         scenes = TrainingScenes(data.train, parse_bands(card.bands))
-        crops = calibration_crops(scenes, network.calibration_crops, median(card.running.scales))
+        count, grid = network.calibration_crops, network.calibration_grid
+        crops = calibration_crops(scenes, count, median(card.running.scales), grid)
     export_onnx(network, card, target, crops)
     return target

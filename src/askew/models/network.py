@@ -28,8 +28,8 @@ class Network(nn.Module, ABC):
 
     mean: tuple[float, ...] = (123.675, 116.28, 103.53)
     std: tuple[float, ...] = (58.395, 57.12, 57.375)
-    calibration_crops = 256
-    """How many crops INT8 ranges are set on."""
+    calibration_crops, calibration_grid = 256, 1
+    """How many crops INT8 ranges are set on, and how many lie along the side of one input."""
 
     @abstractmethod
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:

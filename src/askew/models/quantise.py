@@ -24,7 +24,7 @@ def quantise(model: onnx.ModelProto, crops: np.ndarray) -> onnx.ModelProto:
             nncf.Dataset([{"images": crop[None]} for crop in crops]),
             subset_size=len(crops),
             preset=nncf.QuantizationPreset.MIXED,
-            ignored_scope=nncf.IgnoredScope(names=_outside_the_network(model.graph)),
+            ignored_scope=nncf.Scope(names=_outside_the_network(model.graph)),
             advanced_parameters=nncf.AdvancedQuantizationParameters(
                 # Without VNNI, x86 sums pairs of products in 16 bits. Seven-bit weights cannot
                 # saturate that, so one file is right on every CPU.

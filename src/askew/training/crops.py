@@ -165,7 +165,9 @@ class CropSampler:
         )
 
 
-def calibration_crops(scenes: TrainingScenes, count: int, scale: float) -> np.ndarray:
-    """Return (count, H, W, C) uint8 crops, in their true colours, to set INT8 ranges on."""
+def calibration_crops(scenes: TrainingScenes, count: int, scale: float, grid: int) -> np.ndarray:
+    """Return (N, H, W, C) uint8 sheets of `grid` by `grid` crops, to set INT8 ranges on."""
     cropping = Cropping(crop=512, scale=scale, colour=0, upright=1, min_zoom=1, max_zoom=1)
-    return CropSampler(scenes, cropping).draw(count, Draw())[0].numpy()
+    crops = CropSampler(scenes, cropping).draw(count, Draw())[0].numpy()
+    rows = crops.reshape(-1, grid, grid, *crops.shape[1:]).swapaxes(2, 3)
+    return rows.reshape(len(rows), grid * cropping.crop, grid * cropping.crop, -1)
