@@ -105,7 +105,7 @@ class Head(nn.Module):
 
 
 class AskewNet(Network):
-    calibration_grid = 2  # a single crop, once shrunk, holds too little to show the ranges
+    calibration_grid = 4  # a single crop, once shrunk, holds too little to show the ranges
 
     def __init__(self, classes: int, settings: AskewSettings, pretrained: bool) -> None:
         super().__init__()

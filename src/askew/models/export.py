@@ -49,7 +49,7 @@ def export_onnx(network: Network, card: Card, path: Path, crops: np.ndarray | No
         else:
             from askew.models.quantise import quantise
 
-            model, images = quantise(model, crops), crops[:4]
+            model, images = quantise(model, crops), crops[:4, :512, :512]
     card = replace(card, precision="fp32" if crops is None else "int8")
     # The exporter notes each node's source file, which would publish the user's paths.
     graph = model.graph
