@@ -18,7 +18,7 @@ from askew.scenes.bands import RGB, channels, parse_bands
 from askew.support.errors import AskewError, warn
 from askew.support.files import check_writable, remove_partial_files
 from askew.support.progress import say
-from askew.support.settings import require
+from askew.support.settings import from_plain, require
 from askew.training.checkpoint import (
     CHECKPOINT_FILE,
     Options,
@@ -165,7 +165,7 @@ def _begin(
     settings, recipe = configure(
         architecture,
         str(options.recipe),
-        inherited=start.settings if start else {},
+        inherited=asdict(from_plain(type(architecture.settings), start.settings)) if start else {},
         changes=(options.settings or {}) | epochs,
         pretrained=options.init != "scratch",
         new_bands=channels(before) != channels(bands),
