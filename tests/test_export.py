@@ -12,6 +12,7 @@ import askew
 from askew import AskewError
 from askew.card import SHIPPED, WEIGHTS_FILE
 from askew.models import export
+from askew.models.network import Network
 from askew.models.weights import load_network
 from askew.scenes.drawn import draw_scene
 
@@ -60,7 +61,9 @@ def test_an_export_that_differs_from_its_source_is_not_written(exported, tmp_pat
 
 
 def test_a_network_that_cannot_be_exported_gets_one_clear_error(tmp_path):
-    class Branching(torch.nn.Module):
+    class Branching(Network):
+        losses = parts = None
+
         def forward(self, images):
             return (images, images) if np.asarray(images).any() else (images, -images)
 

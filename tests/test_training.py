@@ -118,12 +118,12 @@ def test_a_phase_freezes_weights_and_statistics_until_the_next(drawn, tmp_path, 
     assert not start["network/head.1.weight"].equal(frozen["network/head.1.weight"])
 
 
-def test_the_best_weights_are_kept_not_the_last(drawn, tmp_path, monkeypatch):
-    scores = iter([0.2, 0.6, 0.4])
+def test_the_best_weights_are_kept_and_the_later_of_a_near_tie(drawn, tmp_path, monkeypatch):
+    scores = iter([0.6, 0.598, 0.4])
     monkeypatch.setattr(loop, "score", lambda *args: replace(score(*args), map=next(scores)))
     result = train(drawn, tmp_path, model=TINY, epochs=3, settings={"validations": 3})
     card = read_weights(tmp_path / "model.safetensors")[1]
-    assert (result.map, card.score["map"], card.training["steps"]) == (0.6, 0.6, 4)
+    assert (result.map, card.score["map"], card.training["steps"]) == (0.598, 0.598, 4)
     assert card.training["images"] == 3 and str(drawn.parent) not in card.to_json()
 
 

@@ -37,6 +37,8 @@ from askew.training.thresholds import best_thresholds
 from askew.viewer.report import save_report
 
 _CHECKPOINT_SECONDS, _LOG_ROWS = 60, 100
+_NEAR_TIE = 0.005
+"""Within this of the best mAP, the later weights are kept: they have learnt from more."""
 _VALIDATION_SHARE = 0.1
 """Under a time budget, the most of it that validations before the last may take."""
 
@@ -150,8 +152,8 @@ class Loop:
             found = self._detect(self.val)
             result = score(self.val, found.table())
             row["map"] = result.map
-            keep = state.best is None or result.map >= state.best
-            line += f"  mAP {100 * result.map:.1f}{'  (best)' if keep else ''}"
+            keep = state.best is None or result.map >= state.best - _NEAR_TIE
+            line += f"  mAP {100 * result.map:.1f}{'  (kept)' if keep else ''}"
             if keep:
                 state.best, card = result.map, self._explain(card, self.val, found, result)
             state.validation_seconds += (self._elapsed() - began,)
