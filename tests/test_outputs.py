@@ -57,6 +57,12 @@ def test_csv_text_stays_text_and_survives_a_spreadsheet(tmp_path):
         ("a.csv", "x,y\n1,2", "header row"),
         ("a.csv", "image,class,score,cx,cy,w,h,angle\na,b,high,1,1,1,1,0", r"a\.csv:2: score"),
         ("a.geojson", '{"features": [{"properties": {}}]}', "feature 1: no image"),
+        (
+            "a.geojson",
+            '{"features": [{"properties": {"image": "a", "class": "b", "score": true, '
+            '"cx": 1, "cy": 1, "w": 2, "h": 1, "angle": 0}}]}',
+            "score is True, not a number",
+        ),
         ("a.geojson", "[1, 2]", "not a FeatureCollection"),
         ("a.geojson", '{"features": [', "not valid JSON"),
         ("Task1_a.txt", "\na 0.5 1 2 3", r"Task1_a\.txt:2: found 5"),

@@ -49,7 +49,8 @@ def read_detections(source: PathLike) -> DetectionTable:
     with suppress(TypeError, ValueError, OverflowError):
         values[:] = cells
     named = all(name not in (None, "") for name in images + classes)
-    if not (named and np.isfinite(values).all() and (values[3:5] >= 0).all()):
+    numeric = np.isfinite(values).all() and all(bool not in map(type, column) for column in cells)
+    if not (named and numeric and (values[3:5] >= 0).all()):
         for place, row in entries:
             _check(f"{path}{place}", row)
     texts = [*map(str, images)], [*map(str, classes)]
