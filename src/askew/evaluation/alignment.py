@@ -29,8 +29,6 @@ class Aligned(NamedTuple):
     found: Shapes
     """Best first, with label -1 for a class that the truth lacks."""
     scores: np.ndarray
-    rows: np.ndarray
-    """Where each one is in the table that it came from."""
     true: Shapes
     difficult: np.ndarray
     unknown: list[str]
@@ -53,7 +51,7 @@ def align(truth: Dataset, table: DetectionTable) -> Aligned:
     difficult = np.concatenate([labels.difficult for labels in every]) != 0
     rows = np.argsort(-table.scores, kind="stable")
     found = Shapes(image, label, table.corners).take(rows)
-    return Aligned(found, table.scores[rows], rows, true, difficult, unknown)
+    return Aligned(found, table.scores[rows], true, difficult, unknown)
 
 
 def positions(names: Sequence[str], known: Sequence[str]) -> tuple[np.ndarray, list[str]]:

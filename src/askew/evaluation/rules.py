@@ -16,13 +16,18 @@ class Pairs(NamedTuple):
     truth: np.ndarray
     iou: np.ndarray
 
+    def take(self, rows: np.ndarray) -> "Pairs":
+        return Pairs(*(column[rows] for column in self))
+
+    def closest(self) -> "Pairs":
+        """Keep each detection's pair of highest IoU, in order of detection."""
+        order = np.lexsort((self.truth, -self.iou, self.detection))
+        return self.take(order[np.unique(self.detection[order], return_index=True)[1]])
+
 
 def match_dota(pairs: Pairs, difficult: np.ndarray, count: int, threshold: float) -> np.ndarray:
     """Judge each of `count` detections by the object it overlaps most, with no second choice."""
-    detection, truth, iou = (column[pairs.iou > threshold] for column in pairs)
-    order = np.lexsort((truth, -iou, detection))
-    detection, best = np.unique(detection[order], return_index=True)
-    truth = truth[order][best]
+    detection, truth, _ = pairs.take(pairs.iou > threshold).closest()
     outcomes = np.full(count, FALSE_ALARM)
     outcomes[detection[np.unique(truth, return_index=True)[1]]] = HIT
     outcomes[detection[difficult[truth]]] = IGNORED
@@ -31,7 +36,7 @@ def match_dota(pairs: Pairs, difficult: np.ndarray, count: int, threshold: float
 
 def match_coco(pairs: Pairs, difficult: np.ndarray, count: int, threshold: float) -> np.ndarray:
     """Give each detection the best object still free, and a difficult one only failing that."""
-    detection, truth, iou = (column[pairs.iou >= threshold] for column in pairs)
+    detection, truth, iou = pairs.take(pairs.iou >= threshold)
     order = np.lexsort((-iou, difficult[truth], detection))
     outcomes, taken = [FALSE_ALARM] * count, set()
     for i, j in zip(detection[order].tolist(), truth[order].tolist(), strict=True):

@@ -51,10 +51,10 @@ def judge(aligned: Aligned) -> Verdicts:
     found, true, count = aligned.found, aligned.true, len(aligned.scores)
     pairs = overlapping(found, true, NEAR)
     same = found.label[pairs.detection] == true.label[pairs.truth]
-    own = Pairs(*(column[same] for column in pairs))
+    own = pairs.take(same)
     outcomes = match_dota(own, aligned.difficult, count, MATCH)
     target, overlap = _closest(own, count)
-    other, other_overlap = _closest(Pairs(*(column[~same] for column in pairs)), count)
+    other, other_overlap = _closest(pairs.take(~same), count)
 
     turnable, near = np.zeros(count, bool), np.flatnonzero((target >= 0) & (overlap <= MATCH))
     boxes, wanted = fit_rectangles(found.corners[near]), fit_rectangles(true.corners[target[near]])
@@ -69,8 +69,7 @@ def judge(aligned: Aligned) -> Verdicts:
 
 def _closest(pairs: Pairs, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the object that each of `count` detections overlaps most, or -1, and the IoU."""
-    order = np.lexsort((pairs.truth, -pairs.iou, pairs.detection))
-    detection, first = np.unique(pairs.detection[order], return_index=True)
+    detection, truth, iou = pairs.closest()
     target, overlap = np.full(count, -1), np.zeros(count)
-    target[detection], overlap[detection] = pairs.truth[order[first]], pairs.iou[order[first]]
+    target[detection], overlap[detection] = truth, iou
     return target, overlap

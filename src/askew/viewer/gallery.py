@@ -36,9 +36,6 @@ class Marks(NamedTuple):
     labels: np.ndarray
     roles: np.ndarray
 
-    def take(self, rows: np.ndarray) -> "Marks":
-        return Marks(*(column[rows] for column in self))
-
 
 @dataclass(frozen=True)
 class Sight:

@@ -77,10 +77,10 @@ def _varied(rows: np.ndarray, labels: np.ndarray, images: np.ndarray) -> list[in
 
 
 def _pictured(mistakes: Sequence[Mistake], truth: Dataset, bands: Bands) -> list[Mistake]:
-    done = list(mistakes)
+    done, paths = list(mistakes), truth.images
 
     def crop_all(image: int, rows: list[int]) -> None:
-        scene = open_scene(truth.images[truth.samples[image].name], bands)
+        scene = open_scene(paths[truth.samples[image].name], bands)
         for row in rows:
             done[row] = done[row]._replace(picture=_crop(scene, done[row].outlines))
 
