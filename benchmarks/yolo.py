@@ -79,16 +79,10 @@ def own_works(recipe_name: str) -> dict[str, Work]:
     return {"losses": losses, "step": step}
 
 
-def compare_steps(data: Path, python: Path, scratch: Path) -> None:
-    os.environ.update(KEEP_MEMORY)
+def save_batches(data: Path, scratch: Path) -> dict[int, list[str]]:
+    """Save the weights that every contender starts from, and name batches of two sizes."""
     layers = in_call_order(untrained(), torch.zeros(2, 64, 64, 3))
     torch.save([layer.state_dict() for layer in layers], scratch / "weights.pt")
-    contenders = {
-        "Ultralytics": (python, PEER, "contiguous_format", scratch),
-        "Ultralytics, channels-last": (python, PEER, "channels_last", scratch),
-        "askew, SGD": (sys.executable, __file__, "paper", scratch),
-        "askew, Muon": (sys.executable, __file__, "fast", scratch),
-    }
     dataset = read_splits(data, ("train",))["train"]
     batches = {side: [f"{side}-{step}" for step in range(_BATCHES)] for side in (SIDE, 640)}
     for side, names in batches.items():
@@ -97,6 +91,18 @@ def compare_steps(data: Path, python: Path, scratch: Path) -> None:
             pixels, targets = sampler.draw(BATCH, Draw(step=step))
             whole = {key: column[~targets.ignored] for key, column in targets._asdict().items()}
             np.savez(scratch / f"{name}.npz", pixels=pixels, **whole)
+    return batches
+
+
+def compare_steps(data: Path, python: Path, scratch: Path) -> None:
+    os.environ.update(KEEP_MEMORY)
+    batches = save_batches(data, scratch)
+    contenders = {
+        "Ultralytics": (python, PEER, "contiguous_format", scratch),
+        "Ultralytics, channels-last": (python, PEER, "channels_last", scratch),
+        "askew, SGD": (sys.executable, __file__, "paper", scratch),
+        "askew, Muon": (sys.executable, __file__, "fast", scratch),
+    }
     for name in ("Ultralytics", "askew, SGD"):
         results = [answer["result"] for answer in ask(contenders[name], "losses", batches[SIDE])]
         print(f"{name}: box, class, DFL and angle losses {np.mean(results, axis=0).round(4)}")

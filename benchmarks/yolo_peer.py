@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 import time
 from collections import defaultdict
@@ -40,12 +41,13 @@ def train(scratch: Path, test: Path, options: dict[str, Any]) -> None:
         (scratch / f"peer/found/Task1_{name}.txt").write_text("\n".join(own))
 
 
-def quantise(data: Path) -> None:
-    """Export to OpenVINO INT8 in the working folder. Speed does not depend on the weights."""
-    model = YOLO(MODEL)
-    network = OBBModel(MODEL, nc=15, verbose=False)
-    network.args, network.task, model.model = model.model.args, "obb", network
-    model.export(format="openvino", int8=True, imgsz=1024, data=str(data))
+def quantise(data: Path, source: str, side: int) -> None:
+    """Export weights, or an untrained network, to OpenVINO INT8 in the working folder."""
+    model = YOLO(source if source.endswith(".yaml") else shutil.copy(source, "."))
+    if source.endswith(".yaml"):
+        network = OBBModel(source, nc=15, verbose=False)
+        network.args, network.task, model.model = model.model.args, "obb", network
+    model.export(format="openvino", int8=True, imgsz=side, data=str(data))
 
 
 def works(scratch: Path, layout: torch.memory_format) -> dict[str, Work]:
@@ -88,6 +90,6 @@ if __name__ == "__main__":
     if job == "train":
         train(Path(folder), Path(rest[0]), json.loads(rest[1]))
     elif job == "quantise":
-        quantise(Path(folder))
+        quantise(Path(folder), rest[0], int(rest[1]))
     else:
         serve(Path(folder), lambda: works(Path(folder), getattr(torch, job)))

@@ -1,8 +1,14 @@
+import os
 from pathlib import Path
 
 import pytest
 
 from askew.labels.drawn import save_drawn
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    os.environ["ASKEW_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(scope="session")

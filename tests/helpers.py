@@ -1,5 +1,6 @@
 import os
 import queue
+import socket
 import subprocess
 import sys
 import threading
@@ -74,6 +75,13 @@ def python(*args, env=None, **options):
     env = {key: value for key, value in os.environ.items() if key not in hidden} | (env or {})
     command = [sys.executable, *map(str, args)]
     return subprocess.run(command, capture_output=True, text=True, env=env, **options)
+
+
+def torchrun(ranks):
+    """Give Python the arguments that start several processes, which meet on loopback."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        place = "--master-addr", "127.0.0.1", "--master-port", free.getsockname()[1]
+    return ["-m", "torch.distributed.run", "--nproc-per-node", ranks, *place]
 
 
 def command(*args, **options):

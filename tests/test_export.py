@@ -34,9 +34,11 @@ def test_stock_onnx_runtime_matches_the_source_at_any_batch_and_size(
     for i, image in enumerate(images):
         with torch.no_grad():
             true_boxes, true_scores = (t[0].numpy() for t in network(torch.from_numpy(image[None])))
-        assert scores[i] == pytest.approx(true_scores, abs=1e-4)
-        best = true_scores.max(axis=1).argsort()[-50:]
-        assert boxes[i, best] == pytest.approx(true_boxes[best], abs=0.02)
+        # A batch has a row for each cell that fires in any of its images.
+        least = min(0.01, 0.99 * true_scores.max())
+        rows, true_rows = (own.max(axis=1) > least for own in (scores[i], true_scores))
+        assert scores[i, rows] == pytest.approx(true_scores[true_rows], abs=1e-4)
+        assert boxes[i, rows] == pytest.approx(true_boxes[true_rows], abs=0.02)
 
 
 @pytest.mark.parametrize("name", [None, "model.onnx", "model.int8.onnx"])

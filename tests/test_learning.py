@@ -1,19 +1,19 @@
 """Checks that take minutes: `make test-slow`."""
 
-import subprocess
 import sys
 import time
 
 import numpy as np
+import psutil
 import pytest
 import torch
-from helpers import RCNN_VARIANTS, python
+from helpers import RCNN_VARIANTS, python, torchrun, write
 from test_detection import paint
 
 import askew
 from askew.labels.drawn import save_drawn
 from askew.models.network import Targets
-from askew.models.weights import architecture_named
+from askew.models.weights import architecture_named, read_tensors
 from askew.training.checkpoint import CHECKPOINT_FILE, load_checkpoint
 from askew.training.hardware import start_accelerator
 from askew.training.learner import Learner
@@ -97,23 +97,47 @@ def test_a_tile_with_2000_objects_trains_in_under_8_gb():
     assert int(python("-c", _CROWDED_STEP, check=True).stdout) * 1024 < 8e9
 
 
-def test_a_killed_process_resumes_to_the_unbroken_run(drawn, tmp_path):
-    def train(name, *more):
-        args = [drawn, "-o", tmp_path / name, "--epochs", 6, "--init", "scratch", "--device", "cpu"]
-        args += ["--set", "crop=96", "--set", "epoch_steps=8", *more]
-        return subprocess.Popen([sys.executable, "-m", "askew", "train", *map(str, args)])
+@pytest.mark.parametrize(("ranks", "kills"), [(1, 20), (2, 4)])
+def test_kills_at_random_moments_resume_to_the_unbroken_run(drawn, tmp_path, ranks, kills):
+    """A kill falls at a random time after a checkpoint, and one is written at every step."""
+    script = write(tmp_path / "train.py", _EAGER)
+
+    def train(name):
+        args = [drawn, "-o", tmp_path / name, "--resume", "--epochs", 6, "--init", "scratch"]
+        args += ["--device", "cpu", "--set", "crop=96", "--set", f"epoch_steps={kills + 4}"]
+        start = torchrun(ranks) if ranks > 1 else []
+        return psutil.Popen([sys.executable, *map(str, [*start, script, "train", *args])])
+
+    def written():
+        return checkpoint.exists() and checkpoint.stat().st_mtime_ns
 
     assert train("straight").wait() == 0
-    victim, broken = train("broken"), tmp_path / "broken"
-    while not ((broken / CHECKPOINT_FILE).exists() and load_checkpoint(broken)[0].done >= 0.5):
-        assert victim.poll() is None
-        time.sleep(0.1)
-    victim.kill(), victim.wait()
-    assert load_checkpoint(broken)[0].done < 1
-    assert train("broken", "--resume").wait() == 0
-    (ours, tensors), (theirs, expected) = map(load_checkpoint, (broken, tmp_path / "straight"))
-    assert ours.best == theirs.best and tensors.keys() == expected.keys()
-    assert all(tensors[key].equal(expected[key]) for key in expected)
+    rng, checkpoint, reached = np.random.default_rng(0), tmp_path / "broken" / CHECKPOINT_FILE, []
+    for _ in range(kills):
+        before, victim = written(), train("broken")
+        while written() == before:
+            assert victim.poll() is None
+            time.sleep(0.01)
+        time.sleep(rng.uniform(0, 1))
+        for process in (*victim.children(recursive=True), victim):
+            process.kill()
+        victim.wait()
+        reached.append(load_checkpoint(checkpoint.parent)[0].done)
+    assert 0 < reached[-1] < 1
+    assert train("broken").wait() == 0
+    for name in (CHECKPOINT_FILE, "model.safetensors"):
+        ours, theirs = (read_tensors(tmp_path / run / name)[0] for run in ("broken", "straight"))
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+    assert not list(checkpoint.parent.glob(".*"))
+
+
+_EAGER = """
+from askew.cli.main import main
+from askew.training import loop
+
+loop._CHECKPOINT_SECONDS = 0
+main()
+"""
 
 
 def test_the_shipped_model_on_real_scenes(shared):

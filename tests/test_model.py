@@ -15,7 +15,7 @@ from askew.models.overlap import paired_iou
 
 
 def grid(height, width):
-    return cells.grid([torch.empty(1, 1, height // s, width // s) for s in cells.STRIDES])
+    return cells.grid(height, width)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-6), (torch.float32, 1e-4)])
@@ -117,8 +117,9 @@ def test_fine_tuning_keeps_known_classes_by_name():
     old, new = (AskewNet(count, AskewSettings(), pretrained=False).eval() for count in (3, 2))
     new.start_from(old.state_dict(), [None, 2])
     images = torch.randint(256, (1, 64, 64, 3), dtype=torch.uint8)
-    (old_boxes, old_scores), (boxes, scores) = old(images), new(images)
-    torch.testing.assert_close((boxes, scores[..., 1]), (old_boxes, old_scores[..., 2]))
+    maps = (network._maps(network.normalise(images)) for network in (old, new))
+    for (old_codes, old_logits), (codes, logits) in zip(*maps, strict=True):
+        torch.testing.assert_close((codes, logits[:, 1]), (old_codes, old_logits[:, 2]))
 
 
 @pytest.mark.parametrize("architecture", [ASKEW_N, ASKEW_S], ids=lambda own: own.name)

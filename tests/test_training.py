@@ -199,11 +199,23 @@ def test_a_run_is_neither_overwritten_nor_resumed_as_something_else(drawn, tmp_p
         train(data, out, model=TINY, resume=True)
 
 
-def test_a_loss_that_is_not_finite_stops_the_run(drawn, tmp_path, monkeypatch):
-    monkeypatch.setattr(Tiny, "losses", lambda *args: {"all": torch.tensor(torch.nan)})
-    with pytest.raises(AskewError, match="not finite at step 1"):
-        train(drawn, tmp_path, model=TINY, epochs=1)
-    assert all(tensor.isfinite().all() for tensor in load_checkpoint(tmp_path)[1].values())
+@pytest.mark.parametrize("spoilt", ["loss", "gradient"])
+def test_what_is_not_finite_stops_the_run_and_names_its_images(
+    drawn, tmp_path, monkeypatch, spoilt
+):
+    data = shutil.copytree(drawn, tmp_path / "data")
+    bad = sorted((data / "images").iterdir())[2]
+    Image.new("RGB", (512, 512)).save(bad)
+
+    def losses(self, images, targets):
+        lit = images[:, 40:56, 40:56].flatten(1).any(1) * self.head[1].bias[0] ** 2
+        return {"all": (lit.log() if spoilt == "loss" else lit.sqrt()).sum()}
+
+    monkeypatch.setattr(Tiny, "losses", losses)
+    settings = {"batch": 6, "colour": 0}
+    with pytest.raises(AskewError, match=rf"not finite at step \d+, on {bad}\. The last"):
+        train(data, tmp_path / "run", model=TINY, epochs=9, val="none", settings=settings)
+    assert all(t.isfinite().all() for t in load_checkpoint(tmp_path / "run")[1].values())
 
 
 @pytest.mark.parametrize(

@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any
 from askew.support.errors import AskewError, AskewWarning
 
 if TYPE_CHECKING:
-    from askew.api import convert, detect, evaluate, export, inspect, load, train, view
+    from askew.api import convert, evaluate, export, inspect, train, view
+    from askew.detecting import detect
     from askew.detection.results import Detections
     from askew.geometry.boxes import Boxes
     from askew.geometry.overlap import iou
     from askew.geometry.suppression import nms
     from askew.labels.types import Labels
+    from askew.loading import load
 
 __all__ = [
     "AskewError",
@@ -38,7 +40,9 @@ _OUTSIDE_API = {
     "Boxes": "geometry.boxes",
     "Detections": "detection.results",
     "Labels": "labels.types",
+    "detect": "detecting",
     "iou": "geometry.overlap",
+    "load": "loading",
     "nms": "geometry.suppression",
 }
 

@@ -1,182 +1,32 @@
-"""The public functions, which join the parts. Each imports only what it needs."""
+"""The public functions other than `load` and `detect`. Each imports only what it needs."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
-from importlib.util import find_spec
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from statistics import median
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from askew.card import INT8_FILE, ONNX_FILE, SHIPPED, WEIGHTS_FILE, Card, model_file
+from askew.card import INT8_FILE, ONNX_FILE, SHIPPED, WEIGHTS_FILE, model_file
 from askew.detection.calibration import DEFAULT_SCORE
-from askew.detection.merging import Merging
-from askew.detection.pipeline import Search
 from askew.detection.results import Detections
 from askew.detection.stored import read_detections
-from askew.detection.survey import Viewing, files, survey, survey_mosaic
-from askew.detection.windows import Tiling
 from askew.evaluation.scoring import Evaluation, score
 from askew.labels.datasets import ALL_SPLITS, read_labels, read_truth
-from askew.labels.types import DetectionTable, spaceless
-from askew.scenes.array import ArrayScene, borrowed
-from askew.scenes.bands import Bands, channels, parse_bands
-from askew.scenes.sources import IMAGE_SUFFIXES, find_scenes
-from askew.support.errors import AskewError
-from askew.support.files import PathLike, check_writable, existing
-from askew.support.progress import bar
-from askew.support.settings import require
+from askew.labels.types import DetectionTable
+from askew.loading import TRAIN_EXTRA, load, need_extra, require_weights
+from askew.scenes.bands import parse_bands
+from askew.scenes.sources import IMAGE_SUFFIXES, find_scenes, openers
+from askew.support.files import PathLike, check_writable, existing, listed
+from askew.support.settings import as_text, require
 
 if TYPE_CHECKING:
     from askew.conversion import Conversion
-    from askew.detection.detector import Detector
     from askew.models.network import Architecture
-    from askew.scenes.scene import Scene
     from askew.training.run import Run
-
-DEFAULT_MODEL = "askew-n"
-_TRAIN_EXTRA = ("torch", "timm", "safetensors", "accelerate", "cv2")
-
-
-def _need_train_extra(work: str, *more: str) -> None:
-    for module in (*_TRAIN_EXTRA, *more):
-        if find_spec(module) is None:
-            raise AskewError(
-                f"{work} needs askew's train extra ({module} is missing). "
-                'In askew\'s folder, run: pip install ".[train]"'
-            )
-
-
-def _paths(given: PathLike | Iterable[PathLike]) -> list[PathLike]:
-    return [given] if isinstance(given, str | os.PathLike) else list(given)
-
-
-def load(
-    model: PathLike = DEFAULT_MODEL, *, device: str = "cpu", precision: str = "auto"
-) -> Detector:
-    """Load a shipped model's name, a model file or a run folder, ready to detect.
-
-    On the CPU, ONNX runs in OpenVINO: `int8` for a shipped model and otherwise `fp32`, unless
-    `precision` says which. On `cuda`, the PyTorch weights run, by default in `fp16`.
-    """
-    on_cpu = device == "cpu"
-    choices = ("auto", "fp32", "int8" if on_cpu else "fp16")
-    require(precision in choices, f"precision={precision}: on {device}, use {', '.join(choices)}.")
-    if not on_cpu:
-        path = model_file(model, WEIGHTS_FILE)
-    elif precision == "int8" or (
-        precision == "auto" and isinstance(model, str) and model in SHIPPED
-    ):
-        path = model_file(model, INT8_FILE)
-    else:
-        path = model_file(model, ONNX_FILE, WEIGHTS_FILE)
-
-    detector: Detector
-    if path.suffix.lower() == ".onnx":
-        require(on_cpu, f"{path}: ONNX runs on the CPU. On {device}, give {WEIGHTS_FILE}.")
-        from askew.detection.runtime import OnnxDetector
-
-        detector = OnnxDetector(path)
-    else:
-        _require_weights(path)
-        _need_train_extra(f"Running {path.name} on {device}")
-        from askew.models.runtime import load_detector
-
-        detector = load_detector(path, device, half=not on_cpu and precision != "fp32")
-    require(
-        precision in ("auto", detector.card.precision),
-        f"{path}: is {detector.card.precision}, not {precision}. Leave --precision out.",
-    )
-    return detector
-
-
-def _require_weights(path: Path) -> None:
-    require(
-        path.suffix.lower() == ".safetensors",
-        f"{path}: not an askew model. Give the .onnx or .safetensors file that askew train wrote.",
-    )
-
-
-def detect(
-    scene: PathLike | Iterable[PathLike] | np.ndarray,
-    model: Detector | PathLike = DEFAULT_MODEL,
-    *,
-    score: float = DEFAULT_SCORE,
-    classes: Sequence[str] | None = None,
-    bands: str | Sequence[int] | None = None,
-    gsd: float | None = None,
-    aoi: PathLike | None = None,
-    mosaic: bool = False,
-    window: int | None = None,
-    overlap: int | None = None,
-    tta: bool = False,
-    merge: str = Merging.method,
-    edge_factor: float = Merging.edge_factor,
-    edge_margin: float = Merging.edge_margin,
-    progress: bool = False,
-) -> Detections:
-    """Find objects in an (H, W, C) array, an image file, a folder, or a list of paths.
-
-    Boxes scoring under `score`, not of `classes`, or centred outside the polygons in the file
-    `aoi`, are left out. `bands` count from 1. `gsd` states the metres that a pixel spans. With
-    `mosaic`, the files are sheets of one scene. Of several scenes, one that cannot be read gives
-    a warning and an entry in the result's `failed`.
-
-    `window` and `overlap`, in pixels, default to what the model asks for. `tta` searches three
-    scales at four quarter turns. `merge="nms"` joins windows and passes by NMS alone. A box within
-    `edge_margin` pixels of a window's inner side has its score multiplied by `edge_factor`.
-    """
-    require(0 < score <= 1, f"score={score}: give a value above 0 and at most 1, such as 0.25.")
-    merging = Merging(method=merge, edge_factor=edge_factor, edge_margin=edge_margin)
-    paths = {} if isinstance(scene, np.ndarray) else find_scenes(_paths(scene))
-    require(bool(paths) or not mosaic, "mosaic needs georeferenced files.")
-    detector = load(model) if isinstance(model, str | os.PathLike) else model
-    card, area = detector.card, None
-    chosen = parse_bands(card.bands if bands is None else bands)
-    require(
-        channels(chosen) == channels(card.bands),
-        f"bands={_as_text(chosen)}: this model takes {channels(card.bands)} bands.",
-    )
-    wanted = None if classes is None else _labels_of(classes, card)
-    if aoi is not None:
-        from askew.scenes.area import Area
-
-        area = Area(existing(aoi))
-    viewing = Viewing(gsd=gsd, known=card.gsd, area=area)
-    search = Search(
-        detector, Tiling.for_model(card.running, window, overlap, tta=tta), merging, score
-    )
-    with bar("Detecting", shown=progress) as display:
-        if isinstance(scene, np.ndarray):
-            source = ("The array", partial(ArrayScene, scene, chosen))
-            found = survey({"array": source}, search, viewing, display.show)
-            found.openers = {"array": borrowed(scene, chosen)}
-        elif mosaic:
-            found = survey_mosaic(paths, chosen, search, viewing, display.show)
-        else:
-            found = survey(files(paths, chosen), search, viewing, display.show)
-    found.openers |= _openers(paths, chosen)
-    found.inputs = [*paths.values(), *([area.path] if area else [])]
-    return found if wanted is None else found.where(lambda boxes: np.isin(boxes.labels, wanted))
-
-
-def _openers(paths: Mapping[str, Path], bands: Bands) -> dict[str, Callable[[], Scene]]:
-    return {name: opener for name, (_, opener) in files(paths, bands).items()}
-
-
-def _labels_of(classes: Sequence[str], card: Card) -> list[int]:
-    known = [spaceless(name) for name in card.classes]
-    names = [classes] if isinstance(classes, str) else classes
-    for name in names:
-        require(
-            spaceless(name) in known,
-            f"The model has no class {name!r}. It has: {', '.join(known)}.",
-        )
-    return [known.index(spaceless(name)) for name in names]
 
 
 def evaluate(
@@ -229,19 +79,20 @@ def view(
     from askew.viewer.gallery import Gallery
 
     require(0 <= score <= 1, f"score={score}: give a value from 0 to 1, such as 0.25.")
-    chosen, images = parse_bands(bands), None
+    chosen, images, inputs = parse_bands(bands), None, []
     if isinstance(scene, np.ndarray):
         require(truth is None, "True labels are paired by file name. Give the image's path.")
-        paths, openers = {}, {"array": borrowed(scene, chosen)}
+        shown = openers(scene, chosen)
     else:
-        paths = find_scenes([scene])
-        openers, images = _openers(paths, chosen), Path(scene)
+        shown = openers(paths := find_scenes([scene]), chosen)
+        inputs = [path for path in paths.values() if isinstance(path, Path)]
+        images = Path(scene) if inputs else None
     if out is not None:
-        viewing.check_target(Path(out), len(openers))
-        check_writable(Path(out), paths.values())
+        viewing.check_target(Path(out), len(shown))
+        check_writable(Path(out), inputs)
     labels = {} if truth is None else read_labels(truth, ALL_SPLITS, images, lenient=True)
     table = None if detections is None else _table(detections)
-    gallery = Gallery(openers, table, list(labels.values()))
+    gallery = Gallery(shown, table, list(labels.values()))
     if out is None:
         viewing.serve(gallery, score, port, browser=browser)
     else:
@@ -309,7 +160,7 @@ def train(
     `settings` overrides fields of the model or the recipe. With
     `resume`, the run continues as it was started, and `data` may be None.
     """
-    _need_train_extra("Training", "matplotlib", "onnx", "onnxscript", "onnxruntime")
+    need_extra("train", "Training", *TRAIN_EXTRA, "matplotlib", "onnx", "onnxscript", "onnxruntime")
     # PyTorch's threads spin while they wait for one another, which stalls training whenever
     # another program takes a core. OpenMP reads this once, as PyTorch is imported.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
@@ -321,27 +172,20 @@ def train(
     if val is not None and val != NO_VALIDATION:
         val = Path(val).absolute()
     options = Options(
-        data=tuple(str(Path(path).absolute()) for path in _paths(data or [])) or None,
+        data=tuple(str(Path(path).absolute()) for path in listed(data or [])) or None,
         val=None if val is None else str(val),
         model=name,
         init=None if init is None else str(Path(init)),
-        bands=None if bands is None else _as_text(parse_bands(bands)),
+        bands=None if bands is None else as_text(parse_bands(bands)),
         recipe=recipe,
         epochs=epochs,
         minutes=minutes,
         seed=seed,
-        settings={key: _as_text(value) for key, value in settings.items()} if settings else None,
+        settings={key: as_text(value) for key, value in settings.items()} if settings else None,
     )
     return run_training(
         Path(out), options, own=own, device=device, resume=resume, progress=progress
     )
-
-
-def _as_text(value: object) -> str:
-    """Spell a setting as the command line does."""
-    if isinstance(value, list | tuple):
-        return ",".join(map(str, value))
-    return "none" if value is None else str(value)
 
 
 def export(model: PathLike, out: PathLike, *, int8: PathLike | None = None) -> Path:
@@ -351,10 +195,18 @@ def export(model: PathLike, out: PathLike, *, int8: PathLike | None = None) -> P
     """
     source, target = model_file(model, WEIGHTS_FILE), Path(out)
     require(source.suffix.lower() != ".onnx", f"{source}: is ONNX already. Give {WEIGHTS_FILE}.")
-    _require_weights(source)
+    require_weights(source)
     require(target.suffix.lower() == ".onnx" and not target.is_dir(), f"{out}: name an .onnx file.")
     check_writable(target)
-    _need_train_extra("Export", "onnx", "onnxscript", "onnxruntime", *(["nncf"] if int8 else []))
+    need_extra(
+        "train",
+        "Export",
+        *TRAIN_EXTRA,
+        "onnx",
+        "onnxscript",
+        "onnxruntime",
+        *(["nncf"] if int8 else []),
+    )
     from askew.models.export import export_onnx
     from askew.models.weights import load_network
     from askew.training.crops import calibration_crops

@@ -83,13 +83,16 @@ def convert(
     return Conversion(kinds, to, *counts, dict(+lost))
 
 
+def _images(folder: Path | None) -> dict[str, Path]:
+    found = find_scenes([folder]) if folder else {}
+    return {name: path for name, path in found.items() if isinstance(path, Path)}
+
+
 def _detections(source: Path, images: Path | None) -> Dataset:
     table, rows = read_detections(source), defaultdict(list)
     for row, name in enumerate(table.images):
         rows[name].append(row)
-    files = (
-        {spaceless(name): path for name, path in find_scenes([images]).items()} if images else {}
-    )
+    files = {spaceless(name): path for name, path in _images(images).items()}
     samples = []
     for name, own in rows.items():
         labels = Labels(table.corners[own], [table.classes[row] for row in own])
@@ -105,7 +108,7 @@ def _detections(source: Path, images: Path | None) -> Dataset:
 def _with_the_rest(dataset: Dataset, images: Path | None) -> Dataset:
     """Add the images in which nothing was detected, since they need correcting too."""
     used = {path.absolute() for path in dataset.images.values()}
-    files = find_scenes([images]) if images else {}
+    files = _images(images)
     rest = [Sample(n, Labels([], []), p) for n, p in files.items() if p.absolute() not in used]
     return replace(dataset, samples=(*dataset.samples, *rest), unlabelled=())
 

@@ -9,11 +9,13 @@ import numpy as np
 
 from askew import api
 from askew.card import Card
+from askew.detecting import detect
 from askew.detection.calibration import DEFAULT_SCORE, SCORING_SCORE
 from askew.detection.results import Detections
 from askew.evaluation.scoring import Evaluation
 from askew.labels import dota
 from askew.labels.types import Labels
+from askew.loading import load
 from askew.scenes.drawn import draw_scene
 from askew.scenes.sources import image_size
 from askew.support.files import atomic, check_writable, existing, write_bytes
@@ -43,9 +45,9 @@ def run_demo(folder: Path, own_scene: Path | None = None) -> Demo:
     check_writable(folder / "drawn.tif")
     path = existing(own_scene) if own_scene else _draw(folder)
     require(path.is_file(), f"{path}: the demo takes one image. For a folder, use askew detect.")
-    size, model = image_size(path), api.load()
+    size, model = image_size(path), load()
     began = time.perf_counter()
-    found = api.detect(path, model, score=SCORING_SCORE, progress=True)
+    found = detect(path, model, score=SCORING_SCORE, progress=True)
     seconds = time.perf_counter() - began
     truth, evaluation = None if own_scene else path.with_suffix(".txt"), None
     if truth:

@@ -1,7 +1,10 @@
 """The `askew` command. Imports wait until a command runs, so that `--help` is quick."""
 
+import atexit
+import gc
 import io
 import json
+import os
 import sys
 import warnings
 from pathlib import Path
@@ -47,6 +50,7 @@ def app() -> None:
 @option("--edge-margin", default=2.0, help="How near that side, in pixels.")
 @option("--device", default="cpu", help="cpu, cuda or cuda:N.")
 @option("--precision", default="auto", help="fp32, int8 (on the CPU) or fp16 (on CUDA).")
+@option("--ray", metavar="ADDRESS", help="Search on this Ray cluster; local starts one.")
 def detect(
     scenes: tuple[str, ...],
     output: str | None,
@@ -59,31 +63,42 @@ def detect(
 ) -> None:
     """Find objects in scenes of any size.
 
-    A SCENE is an image or a folder of them. Without -o, the boxes are printed as CSV.
+    A SCENE is an image, a folder of them, or a GeoTIFF's https:// or s3:// address. Without -o,
+    the boxes are printed as CSV. With it, an interrupted batch goes on when run again.
     The exit status is 3 if some scenes could not be read and the rest were searched.
     """
     from askew.cli.reports import print_counts
     from askew.detection import outputs
     from askew.detection.calibration import DEFAULT_SCORE, SCORING_SCORE
+    from askew.loading import Origin
+    from askew.scenes.remote import address_of
 
-    detector = askew.load(model, device=device, precision=precision)
-    inputs = [Path(path) for path in (*scenes, search["aoi"]) if path and Path(path).is_file()]
-    kind = output and outputs.check_output(output, detector.card.classes, inputs)[1]
+    origin = Origin.of(model, device, precision)
+    detector = None if search["ray"] else origin.open()
+    card = detector.card if detector else origin.card()
+    local = [Path(path) for path in (*scenes, search["aoi"]) if path and not address_of(path)]
+    inputs = [path for path in local if path.is_file()]
+    kind = output and outputs.check_output(output, card.classes, inputs)[1]
     if score is None:
         score = SCORING_SCORE if kind in ("task1", "zip") else DEFAULT_SCORE
     wanted = None if classes is None else classes.split(",")
-    found = askew.detect(scenes, detector, score=score, classes=wanted, progress=True, **search)
+    is_batch = not search["mosaic"] and (len(scenes) > 1 or any(map(Path.is_dir, local)))
+    journal = outputs.journal_of(output) if output and is_batch else None
+    search |= {"score": score, "classes": wanted, "device": device, "precision": precision}
+    found = askew.detect(scenes, detector or model, journal=journal, progress=True, **search)
     if output:
         found.save(output)
-        print_counts(found, detector.card, output)
+        if journal and not found.failed:
+            journal.unlink(missing_ok=True)
+        print_counts(found, card, output)
     else:
         outputs.write_csv(sys.stdout, found.rows())
     if kind in ("geojson", "gpkg", "parquet") and not any(s.georeference for s in found.scenes):
         print("note: no scene is georeferenced, so the outlines are in pixels.", file=sys.stderr)
     if found.failed:
-        print(
-            f"error: {len(found.failed)} scene(s) skipped: {some(found.failed)}.", file=sys.stderr
-        )
+        again = " Run the command again to try only those." if journal else ""
+        skipped = f"{len(found.failed)} scene(s) skipped: {some(found.failed)}"
+        print(f"error: {skipped}.{again}", file=sys.stderr)
         sys.exit(_SOME_FAILED)
 
 
@@ -119,7 +134,8 @@ def train(data: tuple[str, ...], output: str, changes: tuple[str, ...], **option
             raise AskewError(f"--set {change}: write it as KEY=VALUE.")
     run = askew.train(data, output, settings=dict(c.split("=", 1) for c in changes), **options)
     scored = "" if run.map is None else f", with a validation mAP of {100 * run.map:.1f}"
-    print(f"Saved the model in {run.folder}{scored}.")
+    if not run.rank:
+        print(f"Saved the model in {run.folder}{scored}.")
 
 
 @app.command()
@@ -234,7 +250,12 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # what is piped is as a saved file would be
     warnings.showwarning = _show_warning
-    warnings.simplefilter("default", AskewWarning)
+    # Under torchrun, every process would give the same warnings.
+    warnings.simplefilter("default" if os.getenv("RANK", "0") == "0" else "ignore", AskewWarning)
+    # Imports make a great many objects that live to the end. Sweeping them, as they are made and
+    # again at exit, would be a fifth of a short command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="askew")
     except AskewError as error:

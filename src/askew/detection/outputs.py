@@ -48,6 +48,15 @@ def check_output(
     return target, kind
 
 
+def journal_of(output: PathLike) -> Path:
+    """Name the hidden file in which a batch notes its finished scenes."""
+    target = Path(output)
+    beside = target.with_name(f".{target.name}.askew-journal") if target.name else None
+    if beside and (beside.exists() or not target.is_dir()):
+        return beside
+    return target / ".askew-journal"
+
+
 def write_csv(file: TextIO, rows: Iterable[Row]) -> None:
     """Write rows. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     writer = csv.DictWriter(file, COLUMNS, lineterminator="\n")
@@ -63,14 +72,15 @@ def save_csv(path: Path, rows: Iterable[Row]) -> None:
 
 
 def save_layer(
-    path: Path, kind: Kind, crs: Any, shapes: Sequence[Any], rows: Sequence[Row]
+    path: Path, kind: Kind, crs: Any, shapes: Iterable[Any], rows: Iterable[Row]
 ) -> None:
     import shapely
 
     from askew.scenes import layers
 
-    types = dict.fromkeys(COLUMNS, float) | dict.fromkeys(COLUMNS[:2], object)
-    columns = {key: np.array([row.get(key) for row in rows], kind) for key, kind in types.items()}
+    form = np.dtype([(key, object if key in COLUMNS[:2] else float) for key in COLUMNS])
+    table = np.fromiter((tuple(map(row.get, COLUMNS)) for row in rows), form)
+    columns = {key: table[key].copy() for key in COLUMNS}
     geometries = shapely.from_geojson(np.array([s and json.dumps(s) for s in shapes], object))
     save = layers.save_geopackage if kind == "gpkg" else layers.save_parquet
     save(path, crs, geometries, columns)

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -49,13 +50,12 @@ class Search:
 
         def windows() -> Iterator[tuple[_Job[S], Tile]]:
             for name, scene in scenes:
-                tiles = self._tiling.plan(scene.width, scene.height)
-                merge = SceneMerge(tiles, self.detector.card.running, self._merging, self._score)
-                job = _Job(name, scene, merge)
-                yield from ((job, tile) for tile in tiles if not job.failed)
+                job = _Job(name, scene, self._merge(scene))
+                yield from ((job, tile) for tile in job.merge.tiles if not job.failed)
 
         def work(window: tuple[_Job[S], Tile]) -> tuple[_Job[S], Boxes | AskewError]:
-            return window[0], attempt(self._window, *window)
+            job, tile = window
+            return job, attempt(self._window, job.scene, job.merge, tile)
 
         finished = 0
         with closing(ahead(work, windows(), self.detector.lanes + 1)) as results:
@@ -72,12 +72,30 @@ class Search:
                     finished += 1
                     yield job.name, job.scene, job.merge.result()
 
-    def _window(self, job: _Job[S], tile: Tile) -> Boxes:
-        scene = ScaledScene(job.scene, tile.scale)
+    def tiles(self, scene: Scene) -> list[Tile]:
+        return self._tiling.plan(scene.width, scene.height)
+
+    def windows(self, scene: Scene, which: slice) -> list[Boxes]:
+        """Search some of a scene's `tiles`, for `merged` to take with the rest."""
+        merge = self._merge(scene)
+        work = partial(self._window, scene, merge)
+        return list(ahead(work, merge.tiles[which], self.detector.lanes + 1))
+
+    def merged(self, scene: Scene, windows: Iterable[Boxes]) -> Boxes:
+        merge = self._merge(scene)
+        for boxes in windows:
+            merge.add(boxes)
+        return merge.result()
+
+    def _merge(self, scene: Scene) -> SceneMerge:
+        return SceneMerge(self.tiles(scene), self.detector.card.running, self._merging, self._score)
+
+    def _window(self, source: Scene, merge: SceneMerge, tile: Tile) -> Boxes:
+        scene = ScaledScene(source, tile.scale)
         if not scene.covers(tile.window.bounds) or _is_blank(pixels := scene.read(tile.window)):
             return Boxes([], names=self.detector.card.classes)
         padded = _padded(pixels, self._tiling)
-        boxes = job.merge.prepare(tile, [self._turned(padded, n) for n in range(tile.turns)])
+        boxes = merge.prepare(tile, [self._turned(padded, n) for n in range(tile.turns)])
         points = points_in(boxes.xywha, _PROBES) * tile.scale - tile.window[:2]
         x, y = points.clip(0, np.subtract(tile.window[2:], 1)).astype(int).T
         return boxes[(~pixels[y, x].any(axis=2)).mean(axis=0) <= _MOST_BLACK]

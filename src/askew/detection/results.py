@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from askew.scenes.georeference import Georeference
     from askew.scenes.scene import Scene
 
+_PART = 10_000
+
 
 @dataclass(frozen=True)
 class SceneBoxes:
@@ -44,8 +46,23 @@ class SceneBoxes:
     def corners(self) -> np.ndarray:
         return self.boxes.corners if self.outlines is None else self.outlines
 
-    def __getitem__(self, rows: np.ndarray) -> SceneBoxes:
-        return replace(self, boxes=self.boxes[rows], outlines=self.corners[rows])
+    def __getitem__(self, rows: np.ndarray | slice) -> SceneBoxes:
+        outlines = None if self.outlines is None else self.outlines[rows]
+        return replace(self, boxes=self.boxes[rows], outlines=outlines)
+
+    def shapes(self, crs: Any) -> Sequence[dict[str, Any] | None]:
+        """Return GeoJSON geometries in a CRS, if the scene is on the map, or else in pixels."""
+        from askew.scenes.georeference import WGS84
+        from askew.scenes.layers import closed_rings, geojson_shapes
+
+        place, corners = self.georeference, self.corners
+        if not crs:
+            corners = corners.round(3)
+        elif place:
+            corners = place.to_lonlat(corners) if crs == WGS84 else place.to_crs(corners, crs)
+        else:
+            return [None] * len(corners)
+        return geojson_shapes(closed_rings(corners, crs)[0], crs)
 
     def on_ground(self, place: Georeference) -> tuple[np.ndarray, ...]:
         """Return lengths and widths in metres, and the long sides' degrees from true north."""
@@ -114,18 +131,22 @@ class Detections:
             self.images, self.boxes.classes, self.boxes.scores, corners, "detections"
         )
 
+    def _parts(self) -> Iterator[SceneBoxes]:
+        """Yield the boxes a part at a time. As Python objects, they take a kilobyte each."""
+        for scene in self.scenes:
+            yield from (scene[slice(i, i + _PART)] for i in range(0, len(scene.boxes), _PART))
+
     def rows(self) -> Iterator[outputs.Row]:
         """Yield a dictionary for each box, with the fields that are known for its scene."""
-        for scene in self.scenes:
+        for scene in self._parts():
             numbers = scene.numbers()
             keys, table = ("image", "class", *numbers), np.transpose(list(numbers.values()))
             for name, values in zip(scene.boxes.classes, table.tolist(), strict=True):
                 yield dict(zip(keys, (scene.image, name, *values), strict=True))
 
-    def _shapes(self, *, own_crs: bool) -> tuple[Any, list[dict[str, Any] | None]]:
+    def _shapes(self, *, own_crs: bool) -> tuple[Any, Iterator[dict[str, Any] | None]]:
         """Return a CRS and each box's GeoJSON geometry in it. Without one, they are in pixels."""
         from askew.scenes.georeference import WGS84
-        from askew.scenes.layers import closed_rings, geojson_shapes
 
         places = [scene.georeference for scene in self.scenes if scene.georeference]
         if places and len(places) < len(self.scenes):
@@ -136,18 +157,7 @@ class Detections:
             crs = (
                 places[0].crs if own_crs and all(p.crs == places[0].crs for p in places) else WGS84
             )
-        shapes: list[dict[str, Any] | None] = []
-        for scene in self.scenes:
-            place, corners = scene.georeference, scene.corners
-            if place:
-                corners = place.to_lonlat(corners) if crs == WGS84 else place.to_crs(corners, crs)
-            elif places:
-                shapes += [None] * len(corners)
-                continue
-            shapes += geojson_shapes(
-                closed_rings(corners if crs else corners.round(3), crs)[0], crs
-            )
-        return crs, shapes
+        return crs, (shape for part in self._parts() for shape in part.shapes(crs))
 
     def _features(self) -> Iterator[dict[str, Any]]:
         for shape, row in zip(self._shapes(own_crs=False)[1], self.rows(), strict=True):
@@ -171,7 +181,8 @@ class Detections:
 
             save_geojson(target, self._features())
         else:
-            outputs.save_layer(target, kind, *self._shapes(own_crs=True), list(self.rows()))
+            crs, shapes = self._shapes(own_crs=True)
+            outputs.save_layer(target, kind, crs, shapes, self.rows())
 
     def __len__(self) -> int:
         return sum(len(scene.boxes) for scene in self.scenes)

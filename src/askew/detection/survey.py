@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
+from askew.card import Card
 from askew.detection.pipeline import Search
 from askew.detection.results import Detections, SceneBoxes
 from askew.geometry.boxes import Boxes
 from askew.scenes.bands import Bands
 from askew.scenes.ground import GroundView, chosen_resolution, pixel_shape
+from askew.scenes.remote import Location
 from askew.scenes.scene import Scene
 from askew.scenes.sources import open_scene
 from askew.support.errors import AskewError, attempt, warn
@@ -23,6 +25,7 @@ from askew.support.threads import ahead
 
 if TYPE_CHECKING:
     from askew.scenes.area import Area
+    from askew.scenes.mosaic import MosaicScene
 
 Source = tuple[object, Callable[[], Scene]]
 """What to call a scene in messages, and how to open it."""
@@ -43,101 +46,118 @@ class Viewing:
         )
 
 
-class _Limited(GroundView):
-    area: Area | None = None
-    searched = False
+class Found(NamedTuple):
+    scene: SceneBoxes
+    searched: bool
+    """Whether any of it lay in the area of interest."""
+
+
+Outcome = tuple[str, Found | AskewError]
+Progress = Callable[[float, str], None]
+"""Is told how many scenes are done, and the latest one's name."""
+
+
+class Engine(Protocol):
+    card: Card
+
+    def run(self, sources: Mapping[str, Source], on_progress: Progress) -> Iterator[Outcome]:
+        """Yield each scene once, in any order."""
+        ...
+
+
+class SearchedView(GroundView):
+    """A scene at the resolution at which it is searched, and limited to the area of interest."""
+
+    def __init__(self, source: Source, viewing: Viewing) -> None:
+        label, scene = source[0], source[1]()
+        require(
+            not viewing.area or bool(scene.georeference),
+            f"{label}: is not on the map, so --aoi cannot be placed on it.",
+        )
+        shape = pixel_shape(scene, viewing.gsd)
+        metres = None if shape is None else chosen_resolution(shape, viewing.known, label)
+        super().__init__(scene, shape, metres)
+        self._viewing, self.searched = viewing, False
 
     def covers(self, bounds: np.ndarray) -> bool:
-        if self.area and (place := self.source.georeference):
+        if (area := self._viewing.area) and (place := self.source.georeference):
             outline = self.to_source(bounds[[[0, 1], [2, 1], [2, 3], [0, 3]]])
-            if not self.area.meets(place, outline[None]).item():
+            if not area.meets(place, outline[None]).item():
                 return False
         self.searched = True
         return super().covers(bounds)
 
+    def placed(self, name: str, boxes: Boxes) -> Found:
+        """Take boxes back to the scene's own pixels."""
+        place, viewing = self.source.georeference, self._viewing
+        if not place and not viewing.gsd:
+            return Found(SceneBoxes(name, boxes), self.searched)
+        found = SceneBoxes.outlined(name, boxes, self.outlines(boxes), place)
+        if viewing.area and place:
+            found = found[viewing.area.meets(place, found.boxes.xywha[:, None, :2])]
+        return Found(replace(found, gsd=viewing.gsd), self.searched)
 
-def files(paths: Mapping[str, Path], bands: Bands) -> dict[str, Source]:
+
+class InProcess:
+    """The engine that opens scenes while this process searches earlier ones."""
+
+    def __init__(self, search: Search, viewing: Viewing) -> None:
+        self.card, self._search, self._viewing = search.detector.card, search, viewing
+
+    def run(self, sources: Mapping[str, Source], on_progress: Progress) -> Iterator[Outcome]:
+        unopened: deque[Outcome] = deque()
+
+        def views() -> Iterator[tuple[str, SearchedView]]:
+            opening = partial(attempt, lambda source: SearchedView(source, self._viewing))
+            opened = ahead(opening, sources.values(), max(self._search.detector.lanes // 2, 1))
+            for name, view in zip(sources, opened, strict=True):
+                if isinstance(view, AskewError):
+                    unopened.append((name, view))
+                else:
+                    yield name, view
+
+        for name, view, boxes in self._search.run(views(), on_progress):
+            while unopened:
+                yield unopened.popleft()
+            yield name, boxes if isinstance(boxes, AskewError) else view.placed(name, boxes)
+        yield from unopened
+
+
+def files(paths: Mapping[str, Location], bands: Bands) -> dict[str, Source]:
     return {name: (path, partial(open_scene, path, bands)) for name, path in paths.items()}
 
 
 def survey(
     sources: Mapping[str, Source],
-    search: Search,
-    viewing: Viewing,
-    on_progress: Callable[[float, str], None] = lambda done, name: None,
+    engine: Engine,
+    area: Area | None = None,
+    on_progress: Progress = lambda share, name: None,
 ) -> Detections:
     """Search named scenes. One that cannot be read is noted and passed over, unless all are."""
+    found: dict[str, Found] = {}
     failed: dict[str, str] = {}
-
-    def fail(name: str, error: AskewError) -> None:
-        failed[name] = str(error)
-        if len(sources) > 1:
-            warn(f"skipped {error}")
-
-    def views() -> Iterator[tuple[str, _Limited]]:
-        opened = ahead(lambda source: attempt(_view, *source, viewing), sources.values(), 1)
-        for name, view in zip(sources, opened, strict=True):
-            if isinstance(view, AskewError):
-                fail(name, view)
-            else:
-                yield name, view
-
-    scenes, searched = [], False
-    for name, view, boxes in search.run(
-        views(), lambda n, name: on_progress(n / len(sources), name)
-    ):
-        if isinstance(boxes, AskewError):
-            fail(name, boxes)
+    for name, outcome in engine.run(sources, lambda n, name: on_progress(n / len(sources), name)):
+        if isinstance(outcome, AskewError):
+            failed[name] = str(outcome)
+            if len(sources) > 1:
+                warn(f"skipped {outcome}")
         else:
-            scenes.append(_placed(name, view, boxes, viewing))
-            searched |= view.searched
-    if not scenes:
+            found[name] = outcome
+    failed = {name: failed[name] for name in sources if name in failed}
+    if not found:
         first = next(iter(failed.values()), "No scene was given.")
         raise AskewError(first if len(failed) < 2 else f"No scene could be read. {first}")
-    if viewing.area and not searched:
-        warn(f"{viewing.area.path}: lies outside every scene. Check its CRS.")
-    return Detections(scenes, search.detector.card.classes, failed=failed)
+    if area and not any(own.searched for own in found.values()):
+        warn(f"{area.path}: lies outside every scene. Check its CRS.")
+    scenes = (found[name].scene for name in sources if name in found)
+    return Detections(scenes, engine.card.classes, failed=failed)
 
 
-def _view(label: object, opener: Callable[[], Scene], viewing: Viewing) -> _Limited:
-    scene = opener()
-    require(
-        not viewing.area or bool(scene.georeference),
-        f"{label}: is not on the map, so --aoi cannot be placed on it.",
-    )
-    shape = pixel_shape(scene, viewing.gsd)
-    metres = None if shape is None else chosen_resolution(shape, viewing.known, label)
-    view = _Limited(scene, shape, metres)
-    view.area = viewing.area
-    return view
-
-
-def _placed(name: str, view: GroundView, boxes: Boxes, viewing: Viewing) -> SceneBoxes:
-    place = view.source.georeference
-    if not place and not viewing.gsd:
-        return SceneBoxes(name, boxes)
-    found = SceneBoxes.outlined(name, boxes, view.outlines(boxes), place)
-    if viewing.area and place:
-        found = found[viewing.area.meets(place, found.boxes.xywha[:, None, :2])]
-    return replace(found, gsd=viewing.gsd)
-
-
-def survey_mosaic(
-    paths: Mapping[str, Path],
-    bands: Bands,
-    search: Search,
-    viewing: Viewing,
-    on_progress: Callable[[float, str], None],
-) -> Detections:
-    """Search sheets as one scene, and give each box to the sheet that holds its centre."""
-    from askew.scenes.mosaic import MosaicScene
-
-    mosaic = MosaicScene(paths, bands)
-    source = (next(iter(paths.values())), lambda: mosaic)
-    (found,) = survey({"mosaic": source}, search, viewing, on_progress).scenes
+def by_sheet(found: SceneBoxes, mosaic: MosaicScene) -> Detections:
+    """Give each box found in a mosaic to the sheet that holds its centre."""
     sheet = mosaic.sheet_of(found.boxes.xywha[:, :2])
     order = np.argsort(sheet, kind="stable")
-    parts = np.split(order, np.searchsorted(sheet[order], np.arange(1, len(paths))))
+    parts = np.split(order, np.searchsorted(sheet[order], np.arange(1, len(mosaic.sheets))))
     scenes = []
     for (name, place), rows in zip(mosaic.sheets.items(), parts, strict=True):
         outlines = place.to_pixels(

@@ -1,5 +1,9 @@
 """Exact overlap of rectangles and of quadrilaterals, without polygon clipping."""
 
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
 import numpy as np
 from numba import njit
 from numpy.typing import ArrayLike
@@ -7,21 +11,32 @@ from numpy.typing import ArrayLike
 from askew.geometry.boxes import Boxes, as_quads, as_xywha
 from askew.support.threads import in_slices
 
-kernel = njit(cache=True, nogil=True, error_model="numpy")
-
-_PAIRS_PER_THREAD, _PAIRS_PER_GROUP = 200_000, 500_000
+_PAIRS_PER_THREAD, _PAIRS_PER_GROUP = 100_000, 500_000
 X, Y, REACH_X, REACH_Y, HALF_W, HALF_H, COS, SIN = range(8)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile on first use, and keep the result beside the source or in the user's cache."""
+    compiled = njit(function, nogil=True, error_model="numpy")
+    with suppress(RuntimeError):  # neither is writable
+        compiled.enable_caching()
+    return compiled
 
 
 def iou(a: Boxes | ArrayLike, b: Boxes | ArrayLike) -> np.ndarray:
     """Return the exact (N, M) IoU of two sets of `Boxes` or (N, 5) rows in one frame."""
     first, second = prepare(as_xywha(a)), prepare(as_xywha(b))
     out = np.zeros((len(first), len(second)))
+    # With `b` in order of x, each of `a` can meet only one run of it.
+    order = np.argsort(second[:, X])
+    second, reach = second[order], first[:, REACH_X] + second[:, REACH_X].max(initial=0)
+    starts = np.searchsorted(second[:, X], first[:, X] - reach)
+    runs = np.searchsorted(second[:, X], first[::16, X] + reach[::16]) - starts[::16]
     in_slices(
-        lambda start, stop: _iou_rows(first[start:stop], second, out[start:stop]),
+        lambda i, j: _iou_rows(first[i:j], starts[i:j], reach[i:j], second, order, out[i:j]),
         0,
         len(first),
-        least=_PAIRS_PER_THREAD // max(len(second), 1),
+        least=_PAIRS_PER_THREAD * len(runs) // max(runs.sum(), 1),
     )
     return out
 
@@ -83,11 +98,21 @@ def prepare(xywha: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _iou_rows(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
+def _iou_rows(
+    a: np.ndarray,
+    starts: np.ndarray,
+    reach: np.ndarray,
+    b: np.ndarray,
+    columns: np.ndarray,
+    out: np.ndarray,
+) -> None:
     for i in range(len(a)):
-        for j in range(len(b)):
+        end = a[i, X] + reach[i]
+        for j in range(max(starts[i], 0), len(b)):  # known not to be negative, j indexes faster
+            if b[j, X] > end:
+                break
             if envelopes_meet(a, i, b, j):
-                out[i, j] = rectangle_iou(a, i, b, j)
+                out[i, columns[j]] = rectangle_iou(a, i, b, j)
 
 
 @njit(inline="always")

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from askew.labels.text import format_numbers, read_rows, to_numbers
+from askew.labels.text import format_numbers, read_plain, read_rows, to_numbers
 from askew.labels.types import DetectionTable, spaceless
 from askew.support.errors import AskewError, some
 from askew.support.files import atomic, escaped, visible_entries, write_texts
@@ -55,19 +55,24 @@ def _read(files: Sequence[Path], path: Path) -> DetectionTable:
     classes: list[str] = []
     numbers = []
     for file in files:
-        rows = read_rows(file)
-        if rows and rows[0][1][1:2] in (["score"], ["confidence"]):
-            del rows[0]
-        for line, fields in rows:
-            if len(fields) != 10:
-                raise AskewError(
-                    f"{file}:{line}: found {len(fields)} fields. A Task 1 line is an image's name "
-                    "without spaces, a score and eight coordinates."
-                )
-        numbers.append(to_numbers(file, rows, slice(1, 10)))
-        images += [fields[0] for _, fields in rows]
-        classes += [unquote(file.stem[len(_PREFIX) :])] * len(rows)
+        names, values = read_plain(file, 9) or _read_lines(file)
+        numbers.append(values)
+        images += names
+        classes += [unquote(file.stem[len(_PREFIX) :])] * len(names)
     return DetectionTable.from_numbers(images, classes, np.concatenate(numbers), path)
+
+
+def _read_lines(file: Path) -> tuple[list[str], np.ndarray]:
+    rows = read_rows(file)
+    if rows and rows[0][1][1:2] in (["score"], ["confidence"]):
+        del rows[0]
+    for line, fields in rows:
+        if len(fields) != 10:
+            raise AskewError(
+                f"{file}:{line}: found {len(fields)} fields. A Task 1 line is an image's name "
+                "without spaces, a score and eight coordinates."
+            )
+    return [fields[0] for _, fields in rows], to_numbers(file, rows, slice(1, 10))
 
 
 def check_folder(folder: Path, names: Sequence[str]) -> None:

@@ -26,6 +26,7 @@ _PRIOR = 0.005
 _BUSY = 16
 """A class with more positive cells in a crop is weighted down, lest car parks drown all else."""
 _SHRINK = 4
+_FIRES = math.log(0.001)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,11 +66,14 @@ def _conv(inputs: int, outputs: int, kernel: int) -> nn.Sequential:
 
 
 def _shrunk(x: Tensor) -> Tensor:
-    """Average blocks of pixels, by a convolution so that it is quantised, and pad to the stride."""
+    """Average blocks of pixels, by a convolution so that it is quantised."""
     weights = np.multiply.outer(np.eye(x.shape[1]), np.full((_SHRINK, _SHRINK), _SHRINK**-2))
-    x = F.conv2d(x, torch.tensor(weights.tolist(), device=x.device), stride=_SHRINK)
-    rows, columns = (-side % coding.STRIDES[-1] for side in x.shape[2:])
-    return F.pad(x, (0, columns, 0, rows))
+    return F.conv2d(x, torch.tensor(weights.tolist(), device=x.device), stride=_SHRINK)
+
+
+def _rows(level: Tensor) -> Tensor:
+    """Turn a (B, C, H, W) map into (B, H * W, C) float32."""
+    return level.permute(0, 2, 3, 1).flatten(1, 2).float()
 
 
 class Neck(nn.Module):
@@ -82,7 +86,7 @@ class Neck(nn.Module):
     def forward(self, features: list[Tensor]) -> list[Tensor]:
         levels = [self.mix[2](self.lateral[2](features[2]))]
         for i in (1, 0):
-            above = F.interpolate(self.narrow[i](levels[0]), scale_factor=2.0)
+            above = F.interpolate(self.narrow[i](levels[0]), size=features[i].shape[2:])
             levels.insert(0, self.mix[i](self.lateral[i](features[i]) + above))
         return levels
 
@@ -148,22 +152,24 @@ class AskewNet(Network):
                     parent.add_module(second, getattr(norm, "act", nn.Identity()))
         return folded.eval()
 
-    def _outputs(self, x: Tensor, sharpness: float = 1.0) -> tuple[Tensor, Tensor, Tensor]:
-        """Return (B, N, 8) codes, (B, N, classes) logits and the (N, 3) cells, in float32."""
+    def _maps(self, x: Tensor, sharpness: float = 1.0) -> list[tuple[Tensor, Tensor]]:
+        """Return each level's codes and logits."""
         x, features = self.stem(x), []
         for stage in self.stages:
             x = stage(x)
             features.append(x)
         levels = self.neck(features)
-        maps = (head(level, sharpness) for head, level in zip(self.heads, levels, strict=True))
-        codes, logits = (
-            torch.cat([level.permute(0, 2, 3, 1).flatten(1, 2) for level in own], 1).float()
-            for own in zip(*maps, strict=True)
-        )
-        return codes, logits, coding.grid(levels)
+        return [head(level, sharpness) for head, level in zip(self.heads, levels, strict=True)]
 
     def _look(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        codes, logits, cells = self._outputs(x, self.settings.sharpness)
+        """Decode only the cells where a class fires in some image, and each level's best."""
+        levels, maps = [], self._maps(x, self.settings.sharpness)
+        for (codes, logits), stride in zip(maps, coding.STRIDES, strict=True):
+            best = _rows(logits).amax(2).amax(0)
+            fired = torch.nonzero(best >= best.max().clamp(max=_FIRES))[:, 0]
+            cells = coding.cells_at(fired, codes.shape[3], stride)[None]
+            levels.append((*(_rows(own).index_select(1, fired) for own in (codes, logits)), cells))
+        codes, logits, cells = (torch.cat(own, 1) for own in zip(*levels, strict=True))
         return coding.decode(codes, cells), logits.sigmoid()
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
@@ -180,8 +186,10 @@ class AskewNet(Network):
         return torch.cat([boxes, far_boxes], 1), scores
 
     def losses(self, images: Tensor, targets: Targets) -> dict[str, Tensor]:
-        codes, logits, cells = self._outputs(self.normalise(images))
+        maps = self._maps(self.normalise(images))
+        codes, logits = (torch.cat([*map(_rows, own)], 1) for own in zip(*maps, strict=True))
         batch, height, width, _ = images.shape
+        cells = coding.grid(height, width, images.device)
         image, boxes, labels = (column[~targets.ignored] for column in targets[:3])
         cell, target = coding.assign(boxes, image, cells, height, width)
         image, boxes, labels = image[target], boxes[target], labels[target]
@@ -212,7 +220,7 @@ ASKEW_N = Architecture(
     name="askew-n",
     build=AskewNet,
     settings=AskewSettings(depths=(2, 5, 4)),
-    running=Running(stride=32, window=2048, max_window=8192, overlap=256, nms_iou=0.2, voting=True),
+    running=Running(stride=32, window=3584, max_window=8192, overlap=256, nms_iou=0.2, voting=True),
 )
 ASKEW_S = replace(
     ASKEW_N,

@@ -5,7 +5,6 @@ sides, all in strides, then the cosine and sine of twice and of four times the a
 """
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -52,17 +51,17 @@ def _direction(cos: Tensor, sin: Tensor) -> Tensor:
     return torch.atan(sin / torch.where(backward, cos - 1e-4, cos + 1e-4)) + backward * math.pi
 
 
-def grid(maps: Sequence[Tensor]) -> Tensor:
-    """Return the (N, 3) x, y and stride of every cell of the levels' (B, C, H, W) maps."""
-    levels = []
-    for level, stride in zip(maps, STRIDES, strict=True):
-        y, x = (
-            (torch.arange(n, device=level.device, dtype=torch.float32) + 0.5) * stride
-            for n in level.shape[2:]
-        )
-        y, x = torch.meshgrid(y, x, indexing="ij")
-        levels.append(torch.stack([x, y, torch.full_like(x, stride)], -1).flatten(0, 1))
-    return torch.cat(levels)
+def cells_at(index: Tensor, columns: int, stride: int) -> Tensor:
+    """Return the (N, 3) x, y and stride of a level's cells, which are counted row by row."""
+    row = index.div(columns, rounding_mode="trunc")
+    x, y = ((place.float() + 0.5) * stride for place in (index - row * columns, row))
+    return torch.stack([x, y, torch.full_like(x, stride)], -1)
+
+
+def grid(height: int, width: int, device: torch.device | None = None) -> Tensor:
+    """Return every cell of every level of an image."""
+    indices = (torch.arange((height // s) * (width // s), device=device) for s in STRIDES)
+    return torch.cat([cells_at(i, width // s, s) for i, s in zip(indices, STRIDES, strict=True)])
 
 
 class Assignment(NamedTuple):

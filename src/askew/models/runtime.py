@@ -7,6 +7,8 @@ import numpy as np
 import torch
 
 from askew.card import Card
+from askew.detection.batching import Batched
+from askew.detection.detector import Detector
 from askew.geometry.boxes import Boxes
 from askew.models.network import Network
 from askew.models.weights import load_network
@@ -38,18 +40,23 @@ class TorchDetector:
 
     def __call__(self, windows: np.ndarray, score: float) -> list[Boxes]:
         mixed = torch.autocast(self._device.type, self._dtype, self._dtype != torch.float32)
-        found = []
         with torch.inference_mode(), mixed:
-            outputs = self._network(torch.tensor(windows, device=self._device))
-            for boxes, scores in zip(*outputs, strict=True):
-                row, label = torch.nonzero(scores >= score).unbind(1)
-                xywha, best, label = (t.cpu() for t in (boxes[row], scores[row, label], label))
-                found.append(Boxes(xywha.numpy(), best.numpy(), label.numpy(), self.card.classes))
-        return found
+            boxes, scores = self._network(torch.tensor(windows, device=self._device))
+            image, row, label = torch.nonzero(scores >= score).unbind(1)
+            columns = image, boxes[image, row], scores[image, row, label], label
+            owner, xywha, best, labels = (column.cpu().numpy() for column in columns)
+        found = Boxes(xywha, best, labels, self.card.classes)
+        return [found[owner == index] for index in range(len(windows))]
 
 
-def load_detector(path: Path, device: str, *, half: bool) -> TorchDetector:
+def detector_on(network: Network, card: Card, *, half: bool) -> Detector:
+    """Run a network where it is: on a GPU, in batches."""
+    detector = TorchDetector(network, card, torch.half if half else torch.float32)
+    return Batched(detector) if next(network.parameters()).is_cuda else detector
+
+
+def load_detector(path: Path, device: str, *, half: bool) -> Detector:
     target = torch_device(device)
     network, card = load_network(path)
     card = replace(card, precision="fp16" if half else "fp32")
-    return TorchDetector(network.to(target), card, torch.half if half else torch.float32)
+    return detector_on(network.to(target), card, half=half)

@@ -11,6 +11,7 @@ from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
 from rasterio.errors import CRSError
 
+from askew.scenes.remote import Location
 from askew.support.errors import AskewError, warn
 from askew.support.files import read_text
 
@@ -78,11 +79,12 @@ def _reproject(points: np.ndarray, source: CRS, target: CRS) -> np.ndarray:
     return moved.reshape(points.shape)
 
 
-def find_georeference(source: Any, path: Path) -> Georeference | None:
+def find_georeference(source: Any, path: Location) -> Georeference | None:
     """Read an open raster's place. GDAL finds a world file, but not the `.prj` beside it."""
     if source.transform.is_identity and not (source.gcps[0] or source.rpcs):
         return None
-    sidecars = [file for s in (".prj", ".PRJ") if (file := path.with_suffix(s)).is_file()]
+    beside = [path.with_suffix(s) for s in (".prj", ".PRJ")] if isinstance(path, Path) else []
+    sidecars = [file for file in beside if file.is_file()]
     try:
         with rasterio.Env():
             crs = source.crs or (sidecars and CRS.from_wkt(read_text(sidecars[0])))

@@ -7,13 +7,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 import shapely
 from rasterio.crs import CRS
 
 from askew.scenes.georeference import WGS84, near_longitude
 from askew.support.errors import AskewError
-from askew.support.files import atomic, atomic_text, write_bytes
+from askew.support.files import atomic, write_bytes
 
 _HEMISPHERES = [(turn, shapely.box(turn - 180, -90, turn + 180, 90)) for turn in (0, 360, -360)]
 
@@ -148,8 +149,8 @@ def geojson_shapes(rings: np.ndarray, crs: CRS | None) -> list[dict[str, Any]]:
 
 
 def save_geojson(path: Path, features: Iterable[dict[str, Any]]) -> None:
-    with atomic_text(path) as file:
-        file.write('{"type": "FeatureCollection", "features": [')
+    with atomic(path) as partial, partial.open("wb") as file:
+        file.write(b'{"type": "FeatureCollection", "features": [')
         for index, feature in enumerate(features):
-            file.write(f"{',' if index else ''}\n{json.dumps(feature)}")
-        file.write("\n]}\n")
+            file.write((b",\n" if index else b"\n") + msgspec.json.encode(feature))
+        file.write(b"\n]}\n")

@@ -1,9 +1,8 @@
 """Adjoining orthophoto sheets as one scene."""
 
 import math
-from collections.abc import Mapping
-from functools import lru_cache
-from pathlib import Path
+from collections.abc import Callable, Mapping
+from functools import cached_property, lru_cache
 
 import numpy as np
 from rasterio import Affine
@@ -12,6 +11,7 @@ from askew.scenes.bands import Bands
 from askew.scenes.georeference import Georeference, apply
 from askew.scenes.radiometry import Stretch
 from askew.scenes.raster import MAX_SIDE, RasterScene
+from askew.scenes.remote import Location
 from askew.scenes.scene import Scene, Size
 from askew.support.settings import require
 
@@ -21,7 +21,7 @@ _OPEN_FILES, _SAMPLED_SHEETS = 64, 16
 class MosaicScene(Scene):
     """Has the grid of its finest sheet, and one stretch. Where sheets overlap, the last shows."""
 
-    def __init__(self, paths: Mapping[str, Path], bands: Bands) -> None:
+    def __init__(self, paths: Mapping[str, Location], bands: Bands) -> None:
         self._paths, self._bands = list(paths.values()), bands
         self.sheets: dict[str, Georeference] = {}
         first, sizes = RasterScene(self._paths[0], bands), []
@@ -61,7 +61,14 @@ class MosaicScene(Scene):
             self._stretch = Stretch.fit(
                 np.concatenate([RasterScene(p, bands).values() for p in spread])
             )
-        self._open = lru_cache(_OPEN_FILES)(self._opened)
+
+    def __getstate__(self) -> dict[str, object]:
+        """Another process opens the sheets for itself."""
+        return {key: value for key, value in vars(self).items() if key != "_open"}
+
+    @cached_property
+    def _open(self) -> Callable[[int], RasterScene]:
+        return lru_cache(_OPEN_FILES)(self._opened)
 
     @property
     def georeference(self) -> Georeference:

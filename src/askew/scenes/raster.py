@@ -1,11 +1,13 @@
 """Scenes read a window at a time, through rasterio."""
 
 import itertools
+import re
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 import rasterio
@@ -15,10 +17,12 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from askew.scenes.bands import RGB, Bands, channels, choose_bands
 from askew.scenes.georeference import Georeference, find_georeference
 from askew.scenes.radiometry import Stretch, to_bytes, usable
+from askew.scenes.remote import READING, TRIES, Address, Location
 from askew.scenes.scene import Scene, Size, Window, is_exact
 from askew.support.errors import AskewError, warn
 from askew.support.settings import require
 
+T = TypeVar("T")
 MAX_SIDE = 1_000_000
 _LARGEST_BLOCK = 4 << 30
 _CACHE_BYTES = 64 << 20
@@ -31,17 +35,43 @@ _opening = threading.Lock()  # catch_warnings changes the whole process's filter
 class RasterScene(Scene):
     """Any raster that GDAL reads. Memory follows the window, not the scene."""
 
-    def __init__(self, path: Path, bands: Bands = None) -> None:
-        self.path = path
-        self._lock = threading.RLock()
-        try:
-            with _opening, warnings.catch_warnings(), rasterio.Env(**_STRICT):
-                warnings.simplefilter("ignore", NotGeoreferencedWarning)
-                self._source = source = rasterio.open(path.absolute())
-        except RasterioError:
-            raise AskewError(
-                f"{path}: not an image, or a damaged one. Give a GeoTIFF, PNG or JPEG."
-            ) from None
+    def __init__(self, path: Location, bands: Bands = None) -> None:
+        self.path, self._is_remote = path, isinstance(path, Address)
+        self._options = _STRICT | (READING if self._is_remote else {})
+        self._lock, self._is_stale = threading.RLock(), True
+        with rasterio.Env(**self._options):
+            self._tried(
+                lambda: None, "not an image, or a damaged one. Give a GeoTIFF, PNG or JPEG."
+            )
+            self._survey(bands)
+
+    def _open(self) -> Any:
+        # From a server, other formats such as VRT could name files that the user did not.
+        path = self.path
+        what = (path.for_gdal, "r", "GTiff") if isinstance(path, Address) else (path.absolute(),)
+        with _opening, warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
+            return rasterio.open(*what)
+
+    def _tried(self, work: Callable[[], T], on_disk: str) -> T:
+        """Do `work` on the open file. GDAL repeats a refused request, but not one cut short."""
+        for _ in range(TRIES if self._is_remote else 1):
+            try:
+                if self._is_stale:
+                    self._source, self._is_stale = self._open(), False
+                return work()
+            except RasterioError as error:
+                # GDAL's own words would repeat the address with its secrets.
+                status = re.search(r"(?:response|error) code\W+(\d{3})", str(error))
+                if not self._is_remote:
+                    raise AskewError(f"{self.path}: {on_disk}") from None
+                self._is_stale = True  # it might take what it failed to fetch for empty
+        raise AskewError(
+            f"{self.path}: cannot be read{f' (HTTP {status[1]})' if status else ''}. Check the "
+            "address and your access. It must be a whole GeoTIFF, on a server that sends ranges."
+        )
+
+    def _survey(self, bands: Bands) -> None:
+        source, path = self._source, self.path
         if not source.count or source.dtypes[0].startswith("complex"):
             held = "complex values; save their amplitude" if source.count else "no bands; save some"
             raise AskewError(f"{path}: holds {held} as a GeoTIFF.")
@@ -124,8 +154,9 @@ class RasterScene(Scene):
         """A sparse GeoTIFF leaves out the tiles that hold nothing.
 
         Strips are not asked about: GDAL shows one long strip as many, all but the first absent.
+        Nor is a remote file, where a failed request would pass for a missing tile.
         """
-        if not self._is_tiled_tiff:
+        if not self._is_tiled_tiff or self._is_remote:
             return True
         block = self._source.block_shapes[0][::-1]
         spans = map(
@@ -147,18 +178,22 @@ class RasterScene(Scene):
         strips = (int(window.height) + 2 * rows) * columns * source.count * out.itemsize
         strips = min(strips, _LARGEST_BLOCK)
         smoothing = Resampling.bilinear if self._palette is None else Resampling.nearest
-        try:
-            with self._lock, rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES + strips, **_STRICT):
-                masks = source.read if self._alpha else self._has_mask and source.read_masks
-                gaps = masks and masks(self._alpha or 1, window=window, out_shape=size[::-1]) == 0
-                if not np.all(gaps):
-                    target = out.transpose(2, 0, 1)
-                    source.read(self.bands, out=target, window=window, resampling=smoothing)
-        except RasterioError:
-            raise AskewError(
-                f"{self.path}: the pixels near x={bounds[0]:.0f}, y={bounds[1]:.0f} cannot be "
-                "read. The file is damaged or incomplete; copy it again."
-            ) from None
+
+        def read() -> Any:
+            file = self._source
+            masks = file.read if self._alpha else self._has_mask and file.read_masks
+            gaps = masks and masks(self._alpha or 1, window=window, out_shape=size[::-1]) == 0
+            if not np.all(gaps):
+                target = out.transpose(2, 0, 1)
+                file.read(self.bands, out=target, window=window, resampling=smoothing)
+            return gaps
+
+        with self._lock, rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES + strips, **self._options):
+            gaps = self._tried(
+                read,
+                f"the pixels near x={bounds[0]:.0f}, y={bounds[1]:.0f} cannot be read. The file is "
+                "damaged or incomplete; copy it again.",
+            )
         if source.nodata and self._palette is None:
             gaps = gaps | np.logical_and.reduce(
                 [b == source.nodata for b in out.transpose(2, 0, 1)]
@@ -170,8 +205,9 @@ class RasterScene(Scene):
     def sample(self, bounds: np.ndarray, size: Size) -> np.ndarray:
         if self._is_guess:
             self._is_guess = False
+            where = self.path.parent if isinstance(self.path, Path) else self.path
             warn(
-                f"{self.path.parent}: a scene has {len(self.meanings)} bands and none marked as "
+                f"{where}: a scene has {len(self.meanings)} bands and none marked as "
                 "red, green and blue, so the first three are used. Choose others with --bands."
             )
         pixels = self._raw(bounds, size)

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from askew.scenes.array import decode_plain, is_plain, plain_size
+import numpy as np
+
+from askew.scenes.array import borrowed, decode_plain, is_plain, plain_size
 from askew.scenes.bands import Bands
+from askew.scenes.remote import Address, Location, address_of
 from askew.scenes.scene import Scene, Size
 from askew.support.errors import AskewError
 from askew.support.files import PathLike, existing, visible_entries
@@ -40,37 +44,65 @@ def images_in(folder: Path) -> list[Path]:
     return [path for path in visible_entries(folder) if path.suffix.lower() in IMAGE_SUFFIXES]
 
 
-def find_scenes(paths: Iterable[PathLike]) -> dict[str, Path]:
-    """Expand files and folders to scenes, keyed by the `image` that their rows will carry.
+def find_scenes(paths: Iterable[PathLike]) -> dict[str, Location]:
+    """Expand files, folders and addresses to scenes, keyed by the `image` of their rows.
 
     That is the file's name without its suffix, or its whole path where two would be alike.
     """
-    files: dict[Path, Path] = {}
-    for path in map(existing, paths):
-        found = images_in(path)
+    files: dict[Location, Location] = {}
+    for given in paths:
+        if address := address_of(given):
+            files[address] = address
+            continue
+        found = images_in(path := existing(given))
         if not found and (path / "images").is_dir():
             found = images_in(path / "images")
         if not found:
             raise AskewError(f"{path}: no images here. Looked for {', '.join(IMAGE_SUFFIXES)}.")
         files.update((file.absolute(), file) for file in found)
     stems = Counter(file.stem for file in files.values())
-    return {f.stem if stems[f.stem] == 1 else f.as_posix(): f for f in files.values()}
+    scenes = {f.stem if stems[f.stem] == 1 else f.as_posix(): f for f in files.values()}
+    for twin in set(files.values()) - set(scenes.values()):
+        raise AskewError(f"{twin}: is given twice, with other queries. Give one in each command.")
+    return scenes
+
+
+def _sidecars(path: Path) -> list[Path]:
+    """List the files that could put a plain image on the map."""
+    worlds = [path.with_suffix(case(s)) for s in _WORLD_SUFFIXES for case in (str, str.upper)]
+    return [path.with_name(f"{path.name}.aux.xml"), *worlds]
+
+
+def stamp(place: Location) -> object:
+    """Return what changes when a file, or one that GDAL reads with it, is written."""
+    if isinstance(place, Address):
+        return str(place)
+    others = [place.with_suffix(case(s)) for s in (".prj", ".tfw") for case in (str, str.upper)]
+    others += [place.with_name(f"{place.name}{suffix}") for suffix in (".ovr", ".msk")]
+    files = {path: path.stat() for path in (place, *_sidecars(place), *others) if path.exists()}
+    return [(str(path.absolute()), own.st_size, own.st_mtime_ns) for path, own in files.items()]
 
 
 def needs_gdal(path: Path) -> bool:
     """Tell whether a file is anything but a plain image, which is on no map."""
-    sidecars = [path.with_name(f"{path.name}.aux.xml")]
-    sidecars += [path.with_suffix(case(s)) for s in _WORLD_SUFFIXES for case in (str, str.upper)]
-    return not is_plain(path) or any(sidecar.exists() for sidecar in sidecars)
+    return not is_plain(path) or any(sidecar.exists() for sidecar in _sidecars(path))
 
 
-def open_scene(path: Path, bands: Bands = None) -> Scene:
+def open_scene(path: Location, bands: Bands = None) -> Scene:
     """Open an image. Plain PNG and JPEG do not import rasterio, which GPU hosts often lack."""
-    if not needs_gdal(path):
+    if isinstance(path, Path) and not needs_gdal(path):
         return decode_plain(path, bands)
     from askew.scenes.raster import RasterScene
 
     return RasterScene(path, bands)
+
+
+def openers(
+    scenes: Mapping[str, Location] | np.ndarray, bands: Bands
+) -> dict[str, Callable[[], Scene]]:
+    if isinstance(scenes, np.ndarray):
+        return {"array": borrowed(scenes, bands)}
+    return {name: partial(open_scene, path, bands) for name, path in scenes.items()}
 
 
 def image_size(path: Path) -> Size:

@@ -22,9 +22,13 @@ def existing(path: PathLike) -> Path:
     return Path(path)
 
 
+def listed(given: PathLike | Iterable[PathLike]) -> list[PathLike]:
+    return [given] if isinstance(given, str | os.PathLike) else list(given)
+
+
 def visible_entries(folder: Path) -> list[Path]:
     """List a folder in name order, without dot files such as macOS's `._name`."""
-    return sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+    return sorted((entry for entry in folder.iterdir() if not entry.name.startswith(".")), key=str)
 
 
 def escaped(name: str) -> str:

@@ -91,3 +91,10 @@ def _leaves(
                 yield from _leaves(item, values[name][index], f"{path}.{name}.{index}")
         else:
             yield f"{path}.{name}", values, name
+
+
+def as_text(value: object) -> str:
+    """Spell a setting as the command line does."""
+    if isinstance(value, list | tuple):
+        return ",".join(map(str, value))
+    return "none" if value is None else str(value)

@@ -10,13 +10,19 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+from askew.support.settings import require
+
+THREADS = "ASKEW_THREADS"
 T = TypeVar("T")
 R = TypeVar("R")
 
 
 def cores() -> int:
     """Count the cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    own = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    most = os.environ.get(THREADS) or str(own)
+    require(most.isdecimal() and int(most) > 0, f"{THREADS}={most}: give a number from 1.")
+    return min(own, int(most))
 
 
 def in_slices(work: Callable[[int, int], object], start: int, stop: int, least: int) -> None:

@@ -5,7 +5,6 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from askew.card import Card
@@ -44,6 +43,8 @@ class RunState:
     recipe: Recipe
     card: Card
     fingerprint: str
+    ranks: int = 1
+    """How many processes it runs in."""
     done: float = 0.0
     """The share of the schedule that has passed."""
     seconds: float = 0.0
@@ -56,10 +57,7 @@ class RunState:
 
 
 def save_checkpoint(folder: Path, state: RunState, tensors: dict[str, Tensor]) -> None:
-    random = {"random/cpu": torch.get_rng_state()}
-    if torch.cuda.is_initialized():
-        random["random/cuda"] = torch.cuda.get_rng_state()
-    write_tensors(folder / CHECKPOINT_FILE, tensors | random, {_KEY: json.dumps(asdict(state))})
+    write_tensors(folder / CHECKPOINT_FILE, tensors, {_KEY: json.dumps(asdict(state))})
 
 
 def load_checkpoint(folder: Path) -> tuple[RunState, dict[str, Tensor]]:
@@ -69,9 +67,3 @@ def load_checkpoint(folder: Path) -> tuple[RunState, dict[str, Tensor]]:
     if not 1 <= values.get("format", 0) <= FORMAT:
         raise AskewError(f"{path}: not a checkpoint that this askew can read. Upgrade askew.")
     return from_plain(RunState, values), tensors
-
-
-def restore_random(tensors: dict[str, Tensor]) -> None:
-    torch.set_rng_state(tensors["random/cpu"])
-    if "random/cuda" in tensors and torch.cuda.is_initialized():
-        torch.cuda.set_rng_state(tensors["random/cuda"])

@@ -1,8 +1,9 @@
 """Choosing training crops straight from scenes of any size."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -27,6 +28,8 @@ class Crop(NamedTuple):
     boxes: np.ndarray
     labels: np.ndarray
     ignored: np.ndarray
+    scenes: tuple[int, ...] = ()
+    """The positions of the scenes that it shows."""
 
 
 class Draw(NamedTuple):
@@ -43,12 +46,19 @@ class Draw(NamedTuple):
         return np.random.default_rng((self.seed, self.rank, self.step))
 
 
-class Sampler(Protocol):
+class Sampler(ABC):
+    def __init__(self, scenes: TrainingScenes) -> None:
+        self.scenes = scenes
+
+    @abstractmethod
     def epoch_steps(self, crops_a_step: int) -> int: ...
 
-    def draw(self, size: int, which: Draw) -> tuple[Tensor, Targets]:
+    @abstractmethod
+    def crops(self, size: int, which: Draw) -> list[Crop]:
         """Return a batch that depends on the arguments alone, which makes resuming exact."""
-        ...
+
+    def draw(self, size: int, which: Draw) -> tuple[Tensor, Targets]:
+        return collate(self.crops(size, which))
 
 
 def cut(scene: Scene, boxes: Boxes, view: View) -> Crop:
@@ -62,7 +72,7 @@ def cut(scene: Scene, boxes: Boxes, view: View) -> Crop:
 
 def collate(crops: Sequence[Crop]) -> tuple[Tensor, Targets]:
     """Return (B, H, W, C) uint8 images and their objects."""
-    pixels, boxes, labels, ignored = zip(*crops, strict=True)
+    pixels, boxes, labels, ignored, _ = zip(*crops, strict=True)
     image = np.repeat(np.arange(len(crops)), [len(rows) for rows in boxes])
     columns = (np.concatenate(boxes, dtype=np.float32), *map(np.concatenate, (labels, ignored)))
     return torch.from_numpy(np.stack(pixels)), Targets(*map(torch.from_numpy, (image, *columns)))
@@ -85,11 +95,12 @@ def _round_labels(boxes: Boxes) -> list[int]:
     return np.flatnonzero((counts >= _ENOUGH_TO_TELL) & (fitting >= 0.9 * counts)).tolist()
 
 
-class CropSampler:
+class CropSampler(Sampler):
     """Draws crops at random, most of them around an object."""
 
     def __init__(self, scenes: TrainingScenes, cropping: Cropping, stride: int = 32) -> None:
-        self._scenes, self._boxes, self._cropping = scenes, scenes.boxes, cropping
+        super().__init__(scenes)
+        self._boxes, self._cropping = scenes.boxes, cropping
         self._stride, self._rota = stride, scenes.rota()
         self._round = (
             _round_labels(Boxes.concatenate(self._boxes)) if cropping.round_classes else []
@@ -113,10 +124,10 @@ class CropSampler:
     def epoch_steps(self, crops_a_step: int) -> int:
         return max(50, math.ceil(self._pixels / (crops_a_step * self._cropping.crop**2)))
 
-    def draw(self, size: int, which: Draw) -> tuple[Tensor, Targets]:
+    def crops(self, size: int, which: Draw) -> list[Crop]:
         rng, side = which.rng(), self._cropping.side(which.done, self._stride)
         count = round(size * (self._cropping.crop / side) ** 2)
-        return collate([self._crop(rng, side, which) for _ in range(count)])
+        return [self._crop(rng, side, which) for _ in range(count)]
 
     def _subject(self, rng: np.random.Generator, which: Draw) -> tuple[int, int | None]:
         """Choose a scene and a class in it, or None for any of its ground."""
@@ -132,12 +143,13 @@ class CropSampler:
 
     def _crop(self, rng: np.random.Generator, side: int, which: Draw) -> Crop:
         index, label = self._subject(rng, which)
-        scene, boxes = self._scenes.open(index), self._boxes[index]
+        scene, boxes = self.scenes.open(index), self._boxes[index]
         anchors = self._anchors[index]
         anchor = None if label is None else rng.choice(anchors.xywha[anchors.labels == label])
         crop = cut(scene, boxes, self._view(rng, scene, anchor, side))
         crop.boxes[np.isin(crop.labels, self._round), 4] = 0
-        return crop._replace(pixels=recolour(crop.pixels, rng, self._cropping.colour))
+        pixels = recolour(crop.pixels, rng, self._cropping.colour)
+        return crop._replace(pixels=pixels, scenes=(index,))
 
     def _view(
         self, rng: np.random.Generator, scene: Scene, anchor: np.ndarray | None, side: int

@@ -3,13 +3,16 @@
 import ctypes
 import os
 import platform
+from datetime import timedelta
 
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
 from accelerate.state import AcceleratorState
 
 from askew.models.runtime import torch_device
 from askew.support.errors import AskewError
+from askew.support.settings import require
+from askew.training.ranks import on_this_host
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
@@ -26,11 +29,25 @@ def start_accelerator(device: str, precision: str) -> Accelerator:
     if on_cpu:
         _keep_freed_memory()
     if target.index is not None:
+        require(
+            on_this_host() == 1,
+            f"--device {device} would put every process on one card. Give --device cuda, and "
+            "choose the cards with CUDA_VISIBLE_DEVICES.",
+        )
         os.environ["ACCELERATE_TORCH_DEVICE"] = str(target)
     # Accelerate remembers a process's first choice of device and precision.
     AcceleratorState._reset_state(reset_partial_state=True)
     try:
-        return Accelerator(cpu=on_cpu, mixed_precision="no" if precision == "fp32" else precision)
+        return Accelerator(
+            cpu=on_cpu,
+            mixed_precision="no" if precision == "fp32" else precision,
+            kwargs_handlers=[
+                # A batch without objects may leave a head out of one process's loss.
+                DistributedDataParallelKwargs(find_unused_parameters=True),
+                # A process waits this long for one whose validation scenes are larger.
+                InitProcessGroupKwargs(None, timeout=timedelta(hours=2)),
+            ],
+        )
     finally:
         os.environ.pop("ACCELERATE_TORCH_DEVICE", None)
 

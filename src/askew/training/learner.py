@@ -1,7 +1,9 @@
 """A network with its optimisers and weight average: one step, and all the state behind it."""
 
 import copy
+import math
 from collections import defaultdict
+from contextlib import nullcontext
 
 import torch
 from accelerate import Accelerator
@@ -9,8 +11,13 @@ from torch import Tensor, nn
 
 from askew.models.network import Network, Targets
 from askew.support.errors import AskewError
+from askew.training import ranks
 from askew.training.optimisers import build_optimisers, follow_schedule, update_average
 from askew.training.recipes import Recipe
+
+
+class NotFiniteError(ArithmeticError):
+    """A step's loss or gradient was not finite in some process. No weight has changed."""
 
 
 class _Objective(nn.Module):
@@ -62,13 +69,19 @@ class Learner:
         for number, batch in enumerate(batches):
             image = targets.image - number * len(batches[0])
             own = Targets(*(c[(image >= 0) & (image < len(batch))] for c in (image, *targets[1:])))
-            for name, value in self._backward(batch, own, 1 / len(batches)).items():
-                report[name] += value / len(batches)
+            is_last = number == len(batches) - 1
+            with nullcontext() if is_last else self._accelerator.no_sync(self._objective):
+                for name, value in self._backward(batch, own, 1 / len(batches)).items():
+                    report[name] += value / len(batches)
+        report = dict(zip(report, ranks.mean(self._accelerator, [*report.values()]), strict=True))
         for optimiser in self._optimisers:
             follow_schedule(optimiser, phase, within, steps)
             if scaler:
                 scaler.unscale_(optimiser)
-        nn.utils.clip_grad_norm_(self._trainable, self._recipe.clip, foreach=True)
+        norm = nn.utils.clip_grad_norm_(self._trainable, self._recipe.clip, foreach=True)
+        # In fp16, gradients overflow as a matter of course, and the scaler skips those steps.
+        if not math.isfinite(report["loss"]) or not (scaler or norm.isfinite()):
+            raise NotFiniteError
         for optimiser in self._optimisers:
             scaler.step(optimiser) if scaler else optimiser.step()
             optimiser.zero_grad()
@@ -78,17 +91,25 @@ class Learner:
         self.steps += 1
         return {**report, "lr": phase.rate(within, steps)}
 
-    def _backward(self, images: Tensor, targets: Targets, share: float) -> dict[str, float]:
+    def _losses(self, by: nn.Module, images: Tensor, targets: Targets) -> dict[str, Tensor]:
         device = self._accelerator.device
-        losses = self._objective(images.to(device), Targets(*(t.to(device) for t in targets)))
-        total = torch.stack(list(losses.values())).sum()
-        if not total.isfinite():
-            raise AskewError(
-                f"The loss is not finite at step {self.steps + 1}. The last checkpoint is "
-                "intact. Start a new run with a lower rate, as --set lr=0.0005."
-            )
-        self._accelerator.backward(total * (share * self._recipe.loss_scale))
-        return {"loss": total.item(), **{name: loss.item() for name, loss in losses.items()}}
+        losses = by(images.to(device), Targets(*(column.to(device) for column in targets)))
+        return {"loss": torch.stack(list(losses.values())).sum(), **losses}
+
+    def _backward(self, images: Tensor, targets: Targets, share: float) -> dict[str, float]:
+        losses = self._losses(self._objective, images, targets)
+        self._accelerator.backward(losses["loss"] * (share * self._recipe.loss_scale))
+        return {name: loss.item() for name, loss in losses.items()}
+
+    def is_finite(self, images: Tensor, targets: Targets) -> bool:
+        """Try crops in this process alone, on a copy of the network."""
+        trial = _Objective(copy.deepcopy(self.network))
+        with self._accelerator.autocast():
+            loss = self._losses(trial, images, targets)["loss"]
+        if not loss.isfinite():
+            return False
+        loss.backward()
+        return all(w.grad.isfinite().all() for w in trial.parameters() if w.grad is not None)
 
     def state(self) -> dict[str, Tensor]:
         """Return everything that the next step depends on, under `section/name` keys."""

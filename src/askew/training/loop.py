@@ -10,33 +10,36 @@ from pathlib import Path
 import numpy as np
 import torch
 from accelerate import Accelerator
+from accelerate.utils import broadcast
 
 from askew.card import WEIGHTS_FILE, Card
 from askew.detection.calibration import SCORING_SCORE, calibrated
 from askew.detection.merging import Merging
 from askew.detection.pipeline import Search
 from askew.detection.results import Detections
-from askew.detection.survey import Viewing, files, survey
+from askew.detection.survey import InProcess, Viewing, files, survey
 from askew.detection.windows import Tiling
 from askew.evaluation.breakdown import Breakdown
 from askew.evaluation.scoring import Evaluation, score
 from askew.labels.types import Dataset
 from askew.models.network import Targets
-from askew.models.runtime import TorchDetector
+from askew.models.runtime import detector_on
 from askew.models.weights import save_weights
 from askew.scenes.bands import parse_bands
 from askew.scenes.sources import image_size
+from askew.support.errors import AskewError, some
 from askew.support.progress import bar, say
 from askew.support.settings import require
 from askew.support.threads import ahead, cores
-from askew.training import records
+from askew.training import ranks, records
 from askew.training.checkpoint import RunState, save_checkpoint
-from askew.training.crops import Draw, Sampler
-from askew.training.learner import Learner
+from askew.training.crops import Crop, Draw, Sampler, collate
+from askew.training.learner import Learner, NotFiniteError
 from askew.training.thresholds import best_thresholds
 from askew.viewer.report import save_report
 
 _CHECKPOINT_SECONDS, _LOG_ROWS = 60, 100
+_NAMED = 8
 _NEAR_TIE = 0.005
 """Within this of the best mAP, the later weights are kept: they have learnt from more."""
 _VALIDATION_SHARE = 0.1
@@ -58,7 +61,7 @@ class Loop:
     progress: bool
 
     def __post_init__(self) -> None:
-        recipe = self.state.recipe
+        recipe, self._writes = self.state.recipe, self.accelerator.is_main_process
         self._step_pixels = recipe.step_crops * recipe.cropping.crop**2
         crops = recipe.step_crops * self.accelerator.num_processes
         self.epoch_steps = recipe.epoch_steps or self.sampler.epoch_steps(crops)
@@ -72,34 +75,55 @@ class Loop:
         batches = ahead(self._draw, itertools.count(learner.steps), loaders)
         saved = self._checkpoint()
         recent: list[dict[str, float]] = []
-        writes = self.accelerator.is_main_process
-        if writes and not learner.steps:
+        if self._writes and not learner.steps:
             sheet = self.sampler.draw(records.SHEET_CROPS, Draw(state.options.seed or 0, done=1))
             records.save_crops(self.folder, *sheet, state.card.classes)
         with closing(batches), bar("Training", shown=self.progress) as display:
             while state.done < 1:
                 tick = time.monotonic()
-                recent.append(learner.step(*next(batches), state.done))
+                recent.append(self._step(*next(batches)))
                 before, state.done = state.done, self._done(time.monotonic() - tick)
                 epoch = learner.steps / self.epoch_steps
                 display.show(state.done, f"epoch {epoch:.1f}  loss {recent[-1]['loss']:.3f}")
                 at_point = int(state.done * recipe.validations) > int(before * recipe.validations)
                 if at_point or int(state.done * _LOG_ROWS) > int(before * _LOG_ROWS):
-                    if writes:
-                        self._log(recent, review=at_point)
+                    self._log(recent, review=at_point)
                     recent = []
                 if at_point or time.monotonic() - saved > _CHECKPOINT_SECONDS:
                     saved = self._checkpoint()
-        if writes and state.log:
+        if self._writes and state.log:
             records.save_curves(self.folder, state.log)
 
-    def _draw(self, step: int) -> tuple[torch.Tensor, Targets]:
+    def _draw(self, step: int) -> tuple[Draw, list[Crop], tuple[torch.Tensor, Targets]]:
         state, recipe = self.state, self.state.recipe
         # Batches are drawn ahead, so where steps set the schedule, the clock must not come in.
         done = state.done if state.options.minutes else step / (recipe.epochs * self.epoch_steps)
-        rank, ranks = self.accelerator.process_index, self.accelerator.num_processes
-        draw = Draw(state.options.seed or 0, step, rank, ranks, done)
-        return self.sampler.draw(recipe.step_crops, draw)
+        rank = self.accelerator.process_index
+        draw = Draw(state.options.seed or 0, step, rank, state.ranks, done)
+        crops = self.sampler.crops(recipe.step_crops, draw)
+        return draw, crops, collate(crops)
+
+    def _step(
+        self, draw: Draw, crops: list[Crop], batch: tuple[torch.Tensor, Targets]
+    ) -> dict[str, float]:
+        # What the network draws at random depends on the step alone too.
+        torch.manual_seed(int(draw.rng().spawn(1)[0].integers(2**63)))
+        try:
+            return self.learner.step(*batch, self.state.done)
+        except NotFiniteError:
+            raise AskewError(
+                f"The loss or its gradient is not finite at step {draw.step + 1}, on "
+                f"{some(self._offenders(crops), _NAMED)}. The last checkpoint is intact. Check "
+                "those images and their labels. If they are sound, start a new run with a lower "
+                "rate, as --set lr=0.0005."
+            ) from None
+
+    def _offenders(self, crops: list[Crop]) -> list[Path]:
+        """Name the images whose crops fail alone or, if none does, all of the step's."""
+        failing = [crop for crop in crops if not self.learner.is_finite(*collate([crop]))]
+        own = ({i for crop in group for i in crop.scenes} for group in (failing, crops))
+        named, every = (set().union(*ranks.everyones(indices)) for indices in own)
+        return [self.sampler.scenes.paths[index] for index in sorted(named or every)]
 
     def _done(self, step_seconds: float) -> float:
         """Return the share of the schedule that has passed, by steps or by the clock."""
@@ -110,8 +134,7 @@ class Loop:
         # neither start-up nor validation skips any of it.
         budget = state.options.minutes * 60
         left = budget - self._elapsed() - min(self._validation_cost(), budget / 4)
-        own = torch.tensor([left, step_seconds], device=self.accelerator.device)
-        left, step_seconds = self.accelerator.reduce(own, "mean").tolist()
+        left, step_seconds = ranks.mean(self.accelerator, [left, step_seconds])
         return 1 - (1 - state.done) * left / (left + step_seconds) if left > 0 else 1.0
 
     def _elapsed(self) -> float:
@@ -121,13 +144,15 @@ class Loop:
         """Expect the last validation's seconds or, at first, a third of training's per pixel."""
         if self.state.validation_seconds:
             return self.state.validation_seconds[-1]
-        return self._val_pixels / (self.learner.steps * self._step_pixels) * self._elapsed() / 3
+        trained = self.learner.steps * self._step_pixels * self.state.ranks
+        return self._val_pixels / trained * self._elapsed() / 3
 
     def _can_afford_validation(self) -> bool:
         state = self.state
         if state.options.minutes is None or state.done >= 1:
             return True
-        spent = sum(state.validation_seconds) + self._validation_cost()
+        own = sum(state.validation_seconds) + self._validation_cost()
+        (spent,) = ranks.mean(self.accelerator, [own])
         return spent <= _VALIDATION_SHARE * state.options.minutes * 60
 
     def _log(self, recent: list[dict[str, float]], *, review: bool) -> None:
@@ -139,7 +164,8 @@ class Loop:
         self.state.log.append(row)
         if review:
             self._review(row)
-        records.save_metrics(self.folder, self.state.log)
+        if self._writes:
+            records.save_metrics(self.folder, self.state.log)
 
     def _review(self, row: dict[str, float]) -> None:
         """Validate, and save the weights if they are the best."""
@@ -154,25 +180,29 @@ class Loop:
             row["map"] = result.map
             keep = state.best is None or result.map >= state.best - _NEAR_TIE
             line += f"  mAP {100 * result.map:.1f}{'  (kept)' if keep else ''}"
-            if keep:
-                state.best, card = result.map, self._explain(card, self.val, found, result)
+            state.best = result.map if keep else state.best
+            if keep and self._writes:
+                card = self._explain(card, self.val, found, result)
             state.validation_seconds += (self._elapsed() - began,)
-        if keep:
+        if keep and self._writes:
             save_weights(self.folder / WEIGHTS_FILE, self.learner.average, card)
         state.history.append(row)
         if self.progress:
             say(line)
 
     def _detect(self, val: Dataset) -> Detections:
-        card = self.state.card
-        on_cpu = self.accelerator.device.type == "cpu"
-        detector = TorchDetector(
-            self.learner.average, card, torch.float32 if on_cpu else torch.half
-        )
+        """Share the scenes out. Each process has its own norms' statistics; the first's count."""
+        card, average = self.state.card, self.learner.average
+        broadcast(list(average.buffers()))
+        detector = detector_on(average, card, half=self.accelerator.device.type != "cpu")
         search = Search(detector, Tiling.for_model(card.running), Merging(), SCORING_SCORE)
-        found = survey(files(val.images, parse_bands(card.bands)), search, Viewing())
-        require(not found.failed, " ".join(found.failed.values()))
-        return found
+        own = dict([*val.images.items()][self.accelerator.process_index :: self.state.ranks])
+        found = Detections([], card.classes)
+        if own:
+            found = survey(files(own, parse_bands(card.bands)), InProcess(search, Viewing()))
+            require(not found.failed, " ".join(found.failed.values()))
+        scenes = {scene.image: scene for part in ranks.everyones(found.scenes) for scene in part}
+        return Detections((scenes[name] for name in val.images), card.classes)
 
     def _explain(self, card: Card, val: Dataset, found: Detections, result: Evaluation) -> Card:
         """Write the report on the best weights so far, and return their card."""
@@ -187,7 +217,7 @@ class Loop:
 
     def _checkpoint(self) -> float:
         now = time.monotonic()
-        if self.accelerator.is_main_process:
+        if self._writes:
             self.state.seconds = now - self.began
             save_checkpoint(self.folder, self.state, self.learner.state())
         return now

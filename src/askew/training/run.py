@@ -19,13 +19,7 @@ from askew.support.errors import AskewError, warn
 from askew.support.files import check_writable, remove_partial_files
 from askew.support.progress import say
 from askew.support.settings import from_plain, require
-from askew.training.checkpoint import (
-    CHECKPOINT_FILE,
-    Options,
-    RunState,
-    load_checkpoint,
-    restore_random,
-)
+from askew.training.checkpoint import CHECKPOINT_FILE, Options, RunState, load_checkpoint
 from askew.training.crops import CropSampler, Sampler
 from askew.training.data import TrainingData, load_all_splits, load_data
 from askew.training.hardware import start_accelerator
@@ -33,6 +27,7 @@ from askew.training.learner import Learner
 from askew.training.loop import Loop
 from askew.training.mosaics import MosaicSampler
 from askew.training.presets import configure
+from askew.training.ranks import everyones
 from askew.training.recipes import Cropping, Mosaics, Recipe, Tiles
 from askew.training.scenes import TrainingScenes
 from askew.training.sizing import fitted, reach_for
@@ -49,6 +44,8 @@ class Run:
     map: float | None
     """The best validation score, which is the saved model's; None without validation."""
     history: list[dict[str, Any]]
+    rank: int = 0
+    """Which of the run's processes this is. The first wrote the files."""
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -71,10 +68,8 @@ def run_training(
         architecture = own or architecture_named(state.card.architecture)
         data = _same_data(folder, state, options)
         network = build_network(architecture, state.card)
-        remove_partial_files(folder)
     else:
-        if any((folder / name).exists() for name in (CHECKPOINT_FILE, WEIGHTS_FILE, ONNX_FILE)):
-            raise AskewError(f"{folder}: holds an earlier run. Add --resume, or choose another.")
+        _require_new(folder)
         options = replace(_DEFAULTS, **_given(options))
         architecture = own or architecture_named(str(options.model))
         if options.init is None:
@@ -86,14 +81,20 @@ def run_training(
     require(cropping.crop % stride == 0, f"crop must be a multiple of {stride}.")
     sampler = _sampler(TrainingScenes(data.train, parse_bands(state.card.bands)), cropping, stride)
     accelerator = start_accelerator(device, state.recipe.precision)
+    if not saved:
+        state.ranks = accelerator.num_processes
+        _require_new(folder)  # another run may have begun here while the data was read
+    _require_agreement(folder, state, accelerator.num_processes)
     learner = Learner(network, state.recipe, accelerator)
     if saved:
         learner.restore(saved)
-        restore_random(saved)
+    if accelerator.is_main_process:
+        remove_partial_files(folder)
     progress = progress and accelerator.is_main_process
     if progress:
         precision = accelerator.mixed_precision.replace("no", "fp32")
-        say(f"{_describe(state, data)} Running on {accelerator.device} in {precision}.")
+        where = f"{state.ranks} processes on " * (state.ranks > 1) + accelerator.device.type
+        say(f"{_describe(state, data)} Running on {where} in {precision}.")
     loop = Loop(
         folder=folder,
         state=state,
@@ -108,14 +109,35 @@ def run_training(
     try:
         loop.run()
     except KeyboardInterrupt:
-        say(f"Stopped. To continue: askew train -o {quote(str(folder))} --resume")
+        if accelerator.is_main_process:
+            again = "askew train" if state.ranks == 1 else "the same torchrun ... -m askew train"
+            say(f"Stopped. To continue: {again} -o {quote(str(folder))} --resume")
         raise
     if accelerator.is_main_process:
         from askew.models.export import export_onnx
 
         export_onnx(*load_network(folder / WEIGHTS_FILE, architecture), folder / ONNX_FILE)
+    accelerator.wait_for_everyone()
     accelerator.end_training()
-    return Run(folder, state.best, state.history)
+    return Run(folder, state.best, state.history, accelerator.process_index)
+
+
+def _require_new(folder: Path) -> None:
+    if any((folder / name).exists() for name in (CHECKPOINT_FILE, WEIGHTS_FILE, ONNX_FILE)):
+        raise AskewError(f"{folder}: holds an earlier run. Add --resume, or choose another.")
+
+
+def _require_agreement(folder: Path, state: RunState, ranks: int) -> None:
+    require(
+        state.ranks == ranks,
+        f"{folder}: was started in {state.ranks} process(es), not {ranks}. Resume it in as many, "
+        f"or start a new run with --init {folder}.",
+    )
+    require(
+        len(set(everyones((state.fingerprint, state.done, state.recipe)))) == 1,
+        f"{folder}: the processes see different data, settings or checkpoints. Give them all the "
+        "same command, and keep the data and the run on storage that the hosts share.",
+    )
 
 
 def _sampler(scenes: TrainingScenes, cropping: Cropping | Tiles, stride: int) -> Sampler:

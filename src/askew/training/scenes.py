@@ -17,6 +17,7 @@ from askew.scenes.ground import GroundView, pixel_shape
 from askew.scenes.scene import Scene, Size
 from askew.scenes.sources import image_size, needs_gdal, open_scene
 from askew.support.errors import AskewError, some, warn
+from askew.training.ranks import on_this_host
 
 _OPEN_FILES = 128
 _PIXELS_A_STEP, _PIXELS_TO_OPEN = 3_000_000, 500_000
@@ -38,15 +39,15 @@ class TrainingScenes:
 
     def __init__(self, dataset: Dataset, bands: Bands = None) -> None:
         self.source, self.names, self._bands = dataset.source, dataset.names, bands
-        self._paths = list(dataset.images.values())
-        self._budget = psutil.virtual_memory().total // 4
+        self.paths = list(dataset.images.values())
+        self._budget = psutil.virtual_memory().total // (4 * on_this_host())
         self._scenes: OrderedDict[int, tuple[Scene, int]] = OrderedDict()
         self._held = 0
         self._lock = threading.Lock()
         self.sizes: list[Size] = []
-        self._decoded = [not needs_gdal(path) for path in self._paths]
+        self._decoded = [not needs_gdal(path) for path in self.paths]
         samples = []
-        for sample, path, decoded in zip(dataset.samples, self._paths, self._decoded, strict=True):
+        for sample, path, decoded in zip(dataset.samples, self.paths, self._decoded, strict=True):
             if not decoded:
                 view, labels = self._view(path), sample.labels
                 sample = replace(
@@ -80,7 +81,7 @@ class TrainingScenes:
             if index in self._scenes:
                 self._scenes.move_to_end(index)
                 return self._scenes[index][0]
-        view = self._view(self._paths[index])
+        view = self._view(self.paths[index])
         cost = self._cost(index)
         with self._lock:
             if index not in self._scenes:

@@ -5,15 +5,13 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from torch import Tensor
 
 from askew.geometry.boxes import Boxes, normalise
 from askew.geometry.overlap import share_inside
-from askew.models.network import Targets
 from askew.scenes.scaled import ScaledScene, scaled
 from askew.scenes.scene import Window
 from askew.support.settings import require
-from askew.training.crops import Crop, Draw, collate
+from askew.training.crops import Crop, Draw, Sampler
 from askew.training.recipes import Tiles
 from askew.training.scenes import TrainingScenes
 
@@ -37,11 +35,12 @@ def starts(length: int, size: int, overlap: int) -> list[int]:
     return [*(i * (size - overlap) for i in range(count)), max(length - size, 0)]
 
 
-class TileSampler:
+class TileSampler(Sampler):
     """Each epoch goes through every tile that has an object, in a new order, flipped at random."""
 
     def __init__(self, scenes: TrainingScenes, tiling: Tiles) -> None:
-        self._scenes, self._size = scenes, tiling.crop
+        super().__init__(scenes)
+        self._size = tiling.crop
         self.tiles: list[Tile] = []
         for index, (size, boxes) in enumerate(zip(scenes.sizes, scenes.boxes, strict=True)):
             for scale in tiling.scales:
@@ -61,16 +60,16 @@ class TileSampler:
     def epoch_steps(self, crops_a_step: int) -> int:
         return math.ceil(len(self.tiles) / crops_a_step)
 
-    def draw(self, size: int, which: Draw) -> tuple[Tensor, Targets]:
+    def crops(self, size: int, which: Draw) -> list[Crop]:
         epoch, within = divmod(which.step, self.epoch_steps(size * which.ranks))
         places = (within * which.ranks + which.rank) * size + np.arange(size)
         chosen = _order(len(self.tiles), which.seed, epoch).take(places, mode="wrap")
         rng = which.rng()
-        return collate([self._varied(self.tiles[i], rng, which.done) for i in chosen])
+        return [self._varied(self.tiles[i], rng, which.done) for i in chosen]
 
     def _read(self, tile: Tile) -> tuple[np.ndarray, Boxes]:
-        scene = ScaledScene(self._scenes.open(tile.image), tile.scale)
-        boxes = self._scenes.boxes[tile.image][tile.objects].scaled(tile.scale)
+        scene = ScaledScene(self.scenes.open(tile.image), tile.scale)
+        boxes = self.scenes.boxes[tile.image][tile.objects].scaled(tile.scale)
         return scene.read(tile.window), boxes.shifted(-tile.window.x, -tile.window.y)
 
     def _varied(self, tile: Tile, rng: np.random.Generator, done: float) -> Crop:
@@ -82,7 +81,9 @@ class TileSampler:
         for axis in np.flatnonzero(rng.random(2) < 0.5).tolist():
             pixels = np.flip(pixels, 1 - axis)
             xywha[:, axis], xywha[:, 4] = self._size - xywha[:, axis], -xywha[:, 4]
-        return Crop(pixels, normalise(xywha), boxes.labels, np.zeros(len(boxes), bool))
+        return Crop(
+            pixels, normalise(xywha), boxes.labels, np.zeros(len(boxes), bool), (tile.image,)
+        )
 
 
 def _shown(boxes: Boxes, x: int, y: int, size: int) -> np.ndarray:

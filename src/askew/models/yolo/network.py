@@ -49,7 +49,12 @@ class Yolo(Network):
         """Return the logits of distances (B, N, 4, bins), classes and angles, and the cells."""
         levels = self.neck(self.backbone(self.normalise(images)))
         sides, logits, turns = self.heads(levels)
-        return sides.unflatten(2, (4, BINS)), logits, turns[..., 0], grid(levels)
+        return (
+            sides.unflatten(2, (4, BINS)),
+            logits,
+            turns[..., 0],
+            grid(images.shape[1], images.shape[2], images.device),
+        )
 
     def _decode(self, sides: Tensor, turns: Tensor, cells: Tensor) -> Tensor:
         distances = (sides.softmax(-1) * self.bins).sum(-1)

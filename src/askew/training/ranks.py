@@ -1,0 +1,25 @@
+"""What the processes of a run tell one another. Each must make the same calls in the same order."""
+
+import os
+from collections.abc import Sequence
+from typing import TypeVar
+
+import torch
+from accelerate import Accelerator
+from accelerate.utils import gather_object
+
+T = TypeVar("T")
+
+
+def on_this_host() -> int:
+    """Count the processes that share this machine's memory."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+
+
+def everyones(own: T) -> list[T]:
+    """Return each process's value, in order of rank."""
+    return gather_object([own])
+
+
+def mean(accelerator: Accelerator, own: Sequence[float]) -> list[float]:
+    return accelerator.reduce(torch.tensor(own, device=accelerator.device), "mean").tolist()
