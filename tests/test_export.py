@@ -13,6 +13,7 @@ from askew import AskewError
 from askew.card import SHIPPED, WEIGHTS_FILE
 from askew.models import export
 from askew.models.network import Network
+from askew.models.rounding import round_filters
 from askew.models.weights import load_network
 from askew.scenes.drawn import draw_scene
 
@@ -106,3 +107,15 @@ def test_models_of_another_kind_are_refused(exported, tmp_path):
             askew.load(path)
     with pytest.raises(AskewError, match="--int8"):
         askew.load(exported.parent, precision="int8")
+
+
+def test_rounding_stays_on_the_steps_and_lowers_the_error_on_alike_inputs():
+    torch.manual_seed(0)
+    inputs = (torch.randn(4000, 8) @ torch.randn(8, 64) + 0.2 * torch.randn(4000, 64)).double()
+    filters = torch.randn(16, 64).double()
+    step = filters.abs().amax(1, keepdim=True) / 63.5
+    chosen = round_filters(filters, inputs.T @ inputs)
+    assert torch.equal(chosen.abs().amax(1), filters.abs().amax(1))
+    assert ((chosen / step - (chosen / step).round()).abs() > 1e-9).sum(1).tolist() == [1] * 16
+    ours, nearest = ((own / step).round() * step - filters for own in (chosen, filters))
+    assert (inputs @ ours.T).std() < 0.6 * (inputs @ nearest.T).std()

@@ -136,3 +136,27 @@ def test_the_second_look_is_the_first_on_a_shrunk_image_and_survives_folding(arc
     count = far_boxes.shape[1]
     torch.testing.assert_close(boxes[:, -count:, :4], 4 * far_boxes[..., :4], rtol=1e-3, atol=1e-3)
     torch.testing.assert_close(scores, torch.cat([network(large)[1] / 2, far_scores], 1))
+
+
+def test_a_frozen_stem_gives_what_its_layers_give_and_follows_new_weights():
+    network = AskewNet(2, AskewSettings(), pretrained=False)
+    x = network.normalise(torch.randint(256, (2, 64, 64, 3), dtype=torch.uint8))
+    for _ in range(2):
+        network.train().stem(x)  # moves the norms' statistics
+        network.stem.eval()
+        torch.testing.assert_close(network._frozen_stem(x), network.stem(x), rtol=0, atol=1e-4)
+    assert not any("frozen" in key for key in network.state_dict())
+
+
+def test_only_cells_that_fire_are_decoded():
+    network = AskewNet(2, AskewSettings(), pretrained=False).eval()
+    images = torch.randint(256, (1, 96, 128, 3), dtype=torch.uint8)
+    with torch.no_grad():
+        network.heads[1].out.bias[cells.CODE_SIZE] = 0
+        network.heads[1].out.weight.zero_()
+        boxes, scores = network(images)
+    # Every cell at stride 16, and the best of each other level.
+    rows = scores[0, :, 0] > 0.001
+    assert rows.sum() == 6 * 8 and len(rows) < 6 * 8 + 20
+    centres = [(x, y) for y in range(8, 96, 16) for x in range(8, 128, 16)]
+    assert boxes[0, rows, :2].numpy() == pytest.approx(np.array(centres))

@@ -89,7 +89,7 @@ def test_waiting_calls_of_one_shape_go_as_one_batch():
     assert all(isinstance(calls[n].exception(), MemoryError) for n in (4, 6))
 
 
-@pytest.mark.parametrize("instructions", ["SSE41", "AVX2"])
+@pytest.mark.parametrize("instructions", ["AVX", "AVX2"])
 def test_int8_does_not_saturate_on_older_processors(instructions):
     """A bright image drives the sums highest."""
     script = """
@@ -104,6 +104,12 @@ for image in (pixels, (pixels * 1.6).clip(1, 255).astype("uint8")):
     assert run.returncode == 0, run.stderr
     for overlaps in map(json.loads, run.stdout.splitlines()):
         assert len(overlaps) > 10 and np.mean(overlaps) > 0.9
+
+
+def test_a_processor_without_avx_is_refused(monkeypatch):
+    monkeypatch.setattr(runtime, "get_host_cpu_features", lambda: {"avx": False})
+    with pytest.raises(askew.AskewError, match="without AVX"):
+        askew.load()
 
 
 def test_the_number_of_threads_can_be_limited(monkeypatch):

@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 from llvmlite.binding import get_host_cpu_features
 
-from askew.card import METADATA_KEY, Card
+from askew.card import METADATA_KEY, WEIGHTS_FILE, Card
 from askew.detection import rewrites
 from askew.geometry.boxes import Boxes
 from askew.scenes.bands import channels
 from askew.support.cache import recall, remember
 from askew.support.errors import AskewError
 from askew.support.offline import no_telemetry
+from askew.support.settings import require
 from askew.support.threads import cores
 
 with no_telemetry():
@@ -71,6 +72,11 @@ class OnnxDetector:
     """A window has all the cores. Small ones that come together share them out instead."""
 
     def __init__(self, path: Path) -> None:
+        require(
+            get_host_cpu_features().get("avx", True),
+            f"{path}: OpenVINO gives wrong results on a processor without AVX. Let the virtual "
+            f"machine pass it on, or give the model's {WEIGHTS_FILE}, which needs the train extra.",
+        )
         self._core, key = openvino.Core(), _cache_key(path)
         # Pinned, the threads of several processes would all take the first cores.
         self._config = CONFIG | {"INFERENCE_NUM_THREADS": str(cores()), "ENABLE_CPU_PINNING": "NO"}

@@ -7,7 +7,9 @@ attention, so it takes a window of any size.
 import copy
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
+from typing import Self, TypeVar
 
 import numpy as np
 import torch
@@ -22,6 +24,7 @@ from askew.models.losses import box_losses, quality_focal
 from askew.models.network import Architecture, Network, Targets
 from askew.support.settings import require
 
+M = TypeVar("M", bound=nn.Module)
 _PRIOR = 0.005
 _BUSY = 16
 """A class with more positive cells in a crop is weighted down, lest car parks drown all else."""
@@ -74,6 +77,18 @@ def _shrunk(x: Tensor) -> Tensor:
 def _rows(level: Tensor) -> Tensor:
     """Turn a (B, C, H, W) map into (B, H * W, C) float32."""
     return level.permute(0, 2, 3, 1).flatten(1, 2).float()
+
+
+def _folded(module: M) -> M:
+    """Return a copy in which each norm is part of its convolution."""
+    folded = copy.deepcopy(module).eval()
+    for parent in list(folded.modules()):
+        for (first, conv), (second, norm) in pairwise(list(parent.named_children())):
+            if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                parent.add_module(first, nn.utils.fuse_conv_bn_eval(conv, norm))
+                # timm's norms hold their activation.
+                parent.add_module(second, getattr(norm, "act", nn.Identity()))
+    return folded.eval()
 
 
 class Neck(nn.Module):
@@ -142,19 +157,22 @@ class AskewNet(Network):
         return dict.fromkeys(self.output_layers(), coding.CODE_SIZE)
 
     def for_export(self) -> Network:
-        """Fold each norm into its convolution. The exporter does not, for a layer used twice."""
-        folded = copy.deepcopy(self)
-        for parent in list(folded.modules()):
-            for (first, conv), (second, norm) in pairwise(list(parent.named_children())):
-                if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
-                    parent.add_module(first, nn.utils.fuse_conv_bn_eval(conv, norm))
-                    # timm's norms hold their activation.
-                    parent.add_module(second, getattr(norm, "act", nn.Identity()))
-        return folded.eval()
+        """The exporter does not fold the norms of a layer that is used twice."""
+        return _folded(self)
+
+    def train(self, mode: bool = True) -> Self:
+        vars(self).pop("_frozen_stem", None)
+        return super().train(mode)
+
+    @cached_property
+    def _frozen_stem(self) -> nn.Module:
+        """Its norms pass over the largest maps, which would be a twelfth of a step."""
+        return _folded(self.stem).requires_grad_(False)
 
     def _maps(self, x: Tensor, sharpness: float = 1.0) -> list[tuple[Tensor, Tensor]]:
         """Return each level's codes and logits."""
-        x, features = self.stem(x), []
+        is_frozen = self.training and not self.stem.training
+        x, features = (self._frozen_stem if is_frozen else self.stem)(x), []
         for stage in self.stages:
             x = stage(x)
             features.append(x)

@@ -17,6 +17,7 @@ from onnxscript import opset18 as op
 from askew.card import METADATA_KEY, WEIGHTS_FILE, Card
 from askew.geometry.overlap import iou
 from askew.models.network import Network
+from askew.models.rounding import rounded
 from askew.models.survivors import survivors
 from askew.scenes.bands import channels
 from askew.scenes.drawn import draw_scene
@@ -40,7 +41,9 @@ def export_onnx(network: Network, card: Card, path: Path, crops: np.ndarray | No
     """
     with _quiet(), torch.no_grad():
         try:
-            model = _trace(network.for_export(), card.running.stride, channels(card.bands))
+            source = network.for_export()
+            source = source if crops is None else rounded(source, crops)
+            model = _trace(source, card.running.stride, channels(card.bands))
         except torch.onnx.OnnxExporterError as error:
             raise _cannot_export(path, error) from error
         if crops is None:

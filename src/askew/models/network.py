@@ -88,10 +88,15 @@ class Network(nn.Module, ABC):
 
     def normalise(self, images: Tensor) -> Tensor:
         """Return (B, C, H, W) floats, in channels-last memory."""
-        mean, std = (
-            torch.tensor(v, device=images.device)[:, None, None] for v in (self.mean, self.std)
-        )
-        return (images.permute(0, 3, 1, 2).float() - mean) * (1 / std)
+        mean, std = (torch.tensor(v, device=images.device) for v in (self.mean, self.std))
+        x = images.permute(0, 3, 1, 2).float()
+        mean, scale = mean[:, None, None], 1 / std[:, None, None]
+        if not torch.compiler.is_exporting():
+            # Written out for a whole row, they let the CPU work on more than a pixel at a time.
+            mean, scale = (
+                v.flatten().repeat(1, x.shape[3], 1).permute(2, 0, 1) for v in (mean, scale)
+            )
+        return (x - mean) * scale
 
 
 @dataclass(frozen=True, kw_only=True)
