@@ -1,4 +1,4 @@
-"""askew beside its peers: every figure of docs/performance.md's tables of speed.
+"""askew beside its peers, and alone: the times in docs/performance.md and docs/scale.md.
 
     python benchmarks/table.py DOTA PEERS_PYTHON PEER_WEIGHTS SCRATCH [ROWS...]
 
@@ -19,6 +19,7 @@ import click
 import growth
 import inputs
 import numpy as np
+import scaling
 import training
 from bench import PEERS, SIDE, Bench, row, run, timed
 from serving import OFFLINE
@@ -63,8 +64,9 @@ def _passes(model: object, pixels: np.ndarray, count: int) -> Callable[[], None]
 
 def scene(bench: Bench) -> None:
     model, work = askew.load(bench.model, precision="int8"), f"{SIDE:,} px GeoTIFF, model loaded"
+    same = {"score": 0.02, "window": model.card.running.window}
     scores = [
-        100 * askew.evaluate(truth, askew.detect(truth / "images", own, score=0.02)).map
+        100 * askew.evaluate(truth, askew.detect(truth / "images", own, **same)).map
         for truth in (bench.scene.parents[1], bench.dota / "val")
         for own in (model, askew.load(bench.model, precision="fp32"))
     ]
@@ -142,7 +144,7 @@ def scoring(bench: Bench) -> None:
 
 
 ROWS = (scene, image, folder, geometry, scoring, training.pixels, training.many_scenes)
-ROWS += (growth.start, growth.scenes)
+ROWS += (growth.start, growth.scenes, scaling.workers, scaling.ranks)
 _NAMED = {work.__name__: work for work in ROWS}
 
 

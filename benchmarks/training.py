@@ -4,6 +4,7 @@ import os
 import statistics
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import inputs
@@ -15,14 +16,16 @@ from yolo import BATCH, PEER, save_batches
 import askew
 from askew.labels.datasets import read_truth
 
-_STEPS, _SCENES = 300, 5000
+_STEPS, _SCENES = 200, 5000
 
 
-def steady(data: Path) -> tuple[float, float]:
+def steady(
+    data: Path, launch: Sequence[str] = (sys.executable,), **env: object
+) -> tuple[float, float]:
     """Train by the default recipe at its full crop. Return seconds a megapixel, and gigabytes."""
     with tempfile.TemporaryDirectory() as folder:
         options = ["--val=none", "--epochs=1", f"--set=epoch_steps={_STEPS}", "--set=first_crop=1"]
-        peak = run([sys.executable, "-m", "askew", "train", data, "-o", folder, *options])
+        peak = run([*launch, "-m", "askew", "train", data, "-o", folder, *options], **env)
         log = np.genfromtxt(f"{folder}/metrics.csv", delimiter=",", names=True)[50:]
         recipe = askew.load(folder).card.training["recipe"]
     megapixels = np.ptp(log["step"]) * recipe["batch"] * recipe["cropping"]["crop"] ** 2 / 1e6

@@ -44,7 +44,9 @@ def evaluate(
     `report` names an HTML page to write, which explains the score.
     """
     if report is not None:
-        require(Path(report).suffix.lower() in (".html", ".htm"), f"{report}: name an .html file.")
+        from askew.viewer.viewing import PAGES
+
+        require(Path(report).suffix.lower() in PAGES, f"{report}: name an .html file.")
         check_writable(Path(report))
     dataset, table = read_truth(truth, images), _table(detections)
     result = score(dataset, table, metric)

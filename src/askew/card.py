@@ -39,6 +39,8 @@ class Running:
     """An object's candidates are averaged, and close neighbours are marked down, not dropped."""
     tta_scales: tuple[float, ...] = (0.7, 1.0, 1.4)
     """The sizes that test-time augmentation searches, as multiples of a single one of `scales`."""
+    int8_window: int | None = None
+    """What `window` becomes in an INT8 export, whose maps take a quarter of the memory."""
     thresholds: tuple[float, ...] | None = None
     """For each class, the network's score that is reported as 0.25, the default threshold."""
 

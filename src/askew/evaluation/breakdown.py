@@ -10,12 +10,11 @@ import numpy as np
 from askew.evaluation.alignment import align
 from askew.evaluation.rules import FALSE_ALARM, HIT, IGNORED, RULES, average_precision
 from askew.evaluation.verdicts import Kind, judge
-from askew.geometry.boxes import fit_rectangles
+from askew.geometry.boxes import SQUARISH, fit_rectangles
 from askew.labels.types import FLAT, Dataset, DetectionTable
 
 ERRORS = (Kind.CLASS, Kind.POSITION, Kind.ANGLE, Kind.DUPLICATE, Kind.BACKGROUND)
 _FIXABLE = (Kind.CLASS, Kind.POSITION, Kind.ANGLE)
-_SQUARISH = 1.25
 
 
 class Curve(NamedTuple):
@@ -138,5 +137,5 @@ class Breakdown:
         """Return degrees, for the hits and the boxes at a wrong angle. A square has four fronts."""
         rows = np.isin(self.kind, (Kind.HIT, Kind.ANGLE)) & (self.aligned.scores >= threshold)
         own, true = self.boxes[0][rows], self.boxes[1][self.target[rows]]
-        period = np.where(true[:, 2] < _SQUARISH * true[:, 3], 90, 180)
+        period = np.where(true[:, 2] < SQUARISH * true[:, 3], 90, 180)
         return np.abs((np.degrees(own[:, 4] - true[:, 4]) + period / 2) % period - period / 2)

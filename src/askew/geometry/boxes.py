@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike
 
 from askew.support.errors import AskewError
 
+SQUARISH = 1.25
+"""A box whose sides are within this ratio has no long side to speak of."""
 _CORNER_SIGNS = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]])
 _MOST_ANGLES = 720
 

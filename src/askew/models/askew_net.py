@@ -238,7 +238,15 @@ ASKEW_N = Architecture(
     name="askew-n",
     build=AskewNet,
     settings=AskewSettings(depths=(2, 5, 4)),
-    running=Running(stride=32, window=3584, max_window=8192, overlap=256, nms_iou=0.2, voting=True),
+    running=Running(
+        stride=32,
+        window=2048,
+        int8_window=3584,
+        max_window=8192,
+        overlap=256,
+        nms_iou=0.2,
+        voting=True,
+    ),
 )
 ASKEW_S = replace(
     ASKEW_N,

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from askew.geometry.boxes import SQUARISH
 from askew.models.frames import rotate
 
 CODE_SIZE = 8
@@ -18,7 +19,7 @@ _SIZES = ((0.0, 64.0), (40.0, 160.0), (96.0, math.inf))
 """The sqrt(w * h) that each level learns. The ranges overlap, so no size sits on a border."""
 _CELLS_PER_LEVEL = 9
 _MAX_LOG_SIDE = 6.0
-_SQUARISH = math.log(1.25)
+_SQUARISH = math.log(SQUARISH)
 
 
 def encode(boxes: Tensor, cells: Tensor) -> Tensor:

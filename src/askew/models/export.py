@@ -53,7 +53,10 @@ def export_onnx(network: Network, card: Card, path: Path, crops: np.ndarray | No
             from askew.models.quantise import quantise
 
             model, images = quantise(model, crops), crops[:4, :512, :512]
-    card = replace(card, precision="fp32" if crops is None else "int8")
+    card = replace(card, precision="fp32")
+    if crops is not None:
+        running = replace(card.running, window=card.running.int8_window or card.running.window)
+        card = replace(card, precision="int8", running=running)
     # The exporter notes each node's source file, which would publish the user's paths.
     graph = model.graph
     for item in (

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from askew.geometry.boxes import Boxes
+from askew.geometry.boxes import SQUARISH, Boxes
 from askew.geometry.overlap import share_inside
 from askew.models.network import Targets
 from askew.scenes.scene import Scene
@@ -90,7 +90,7 @@ def _anchors(scenes: TrainingScenes) -> list[Boxes]:
 def _round_labels(boxes: Boxes) -> list[int]:
     """Find the classes, such as tanks, whose boxes are upright squares however they lie."""
     _, _, w, h, angle = boxes.xywha.T
-    fits = (w < 1.25 * h) & (np.abs(np.sin(2 * angle)) < math.sin(math.radians(10)))
+    fits = (w < SQUARISH * h) & (np.abs(np.sin(2 * angle)) < math.sin(math.radians(10)))
     counts, fitting = np.bincount(boxes.labels), np.bincount(boxes.labels, fits)
     return np.flatnonzero((counts >= _ENOUGH_TO_TELL) & (fitting >= 0.9 * counts)).tolist()
 

@@ -242,6 +242,7 @@ def _running(running: Running, recipe: Recipe) -> Running:
     return replace(
         running,
         window=tiles.crop,
+        int8_window=None,
         max_window=most,
         overlap=tiles.overlap,
         scales=tiles.scales,
