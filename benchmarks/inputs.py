@@ -61,8 +61,10 @@ def repeated(source: Path, path: Path, side: int, **options: Any) -> Path:
         options |= {"bigtiff": "yes", "num_threads": "all_cpus"}
         with atomic(path) as partial, _create(partial, side, **options) as file:
             for y in range(0, side, 512):
-                rows = pixels.take(range(y, min(y + 512, side)), axis=1, mode="wrap")
-                rows = np.tile(rows, -(-side // rows.shape[2]))[..., :side]
+                # Each copy is shifted, or deflate would find a row's repeats.
+                shifts, own = range(0, side // 7, pixels.shape[2] // 7), np.arange(y, side)[:512]
+                copies = [pixels.take(own + shift, axis=1, mode="wrap") for shift in shifts]
+                rows = np.dstack(copies)[..., :side]
                 file.write(rows, window=((y, y + rows.shape[1]), (0, side)))
     return path
 

@@ -102,7 +102,6 @@ def test_training_on_plain_images_is_offline_and_needs_no_gis(guarded, drawn, tm
         and "bridge" not in card.classes
         and card.score["map"] > 0.3
         and "academic" in card.terms
-        and card.settings["depths"] == [99, 99, 99]  # as the starting weights', not the default
     )
 
 

@@ -14,7 +14,7 @@ from test_training import stop_at
 import askew
 from askew import AskewError
 from askew.card import ONNX_FILE, WEIGHTS_FILE
-from askew.detection import runtime
+from askew.detection import rewrites
 from askew.labels.datasets import read_splits
 from askew.models import export
 from askew.models.network import Targets
@@ -95,9 +95,9 @@ def test_every_variant_trains_exports_and_runs_in_openvino(drawn, tmp_path, monk
         expected = np.stack([network(torch.from_numpy(one[None]))[1][0] for one in batch])
     assert np.isclose(scores, expected, atol=1e-4).mean() > 0.9
 
-    kinds, rewrite = [], runtime.use_winograd
+    kinds, rewrite = [], rewrites.use_winograd
     monkeypatch.setattr(
-        runtime,
+        rewrites,
         "use_winograd",
         lambda model: (
             kinds.extend(n.get_type_name() for n in model.get_ordered_ops()) or rewrite(model)

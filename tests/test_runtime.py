@@ -53,9 +53,10 @@ def test_detection_needs_nowhere_to_write(drawn, tmp_path):
     assert run.stderr == "" and run.stdout.count("\n") > 5
 
 
-@pytest.mark.parametrize("precision", ["int8", "fp32"])
-def test_small_windows_give_the_same_boxes_together_as_alone(precision):
-    model = askew.load(precision=precision)
+@pytest.mark.parametrize(("precision", "loads"), [("int8", 1), ("int8", 2), ("fp32", 2)])
+def test_small_windows_give_the_same_boxes_together_as_alone(cache, precision, loads):
+    for _ in range(loads):
+        model = askew.load(precision=precision)
     windows = [draw_scene(256, 192, seed, 128)[0][None] for seed in range(6)]
     alone = [model(window, 0.1)[0] for window in windows]
     with ThreadPoolExecutor(3) as pool:

@@ -29,6 +29,7 @@ with no_telemetry():
 # By default OpenVINO computes in bf16 or fp16 where the CPU can, which would round the
 # coordinates in a large window to several pixels.
 CONFIG = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+_MOST_CACHED = 64 << 20
 _MOST_STREAMS = 8
 """So many small windows, at most, hold the memory of one of the model's own size."""
 
@@ -81,21 +82,23 @@ class OnnxDetector:
         # Pinned, the threads of several processes would all take the first cores.
         self._config = CONFIG | {"INFERENCE_NUM_THREADS": str(cores()), "ENABLE_CPU_PINNING": "NO"}
         if stored := recall(key):
-            text, _, self._blob = stored.partition(b"\0")
+            text, _, blob = stored.partition(b"\0")
             self.card = Card.from_json(text.decode(), path)
-            compiled = self._core.import_model(self._blob, "CPU", self._config)
+            compiled = self._core.import_model(blob, "CPU", self._config)
+            self._blob = lambda: blob  # an imported model cannot be exported again
         else:
             model, self.card = read_onnx(path)
             compiled = self._core.compile_model(model, "CPU", self._config)
-            self._blob = compiled.export_model().getvalue()
-            remember(key, self.card.to_json().encode() + b"\0" + self._blob)
+            self._blob = lambda: compiled.export_model().getvalue()
+            if len(key) <= _MOST_CACHED:
+                remember(key, self.card.to_json().encode() + b"\0" + self._blob())
         self.lanes = min(cores(), _MOST_STREAMS)
         self._wide, self._lock, self._calls = _requests(compiled, 1), threading.Lock(), 0
 
     @cached_property
     def _narrow(self) -> SimpleQueue[Any]:
         config = self._config | {"NUM_STREAMS": str(self.lanes)}
-        return _requests(self._core.import_model(self._blob, "CPU", config), self.lanes)
+        return _requests(self._core.import_model(self._blob(), "CPU", config), self.lanes)
 
     @contextmanager
     def _request(self, pixels: int) -> Iterator[Any]:

@@ -10,7 +10,7 @@ import platformdirs
 from askew.support.errors import AskewError
 from askew.support.files import write_bytes
 
-_MOST_FILES, _MOST_BYTES = 8, 64 << 20
+_MOST_FILES = 8
 
 
 def _place(key: bytes) -> Path:
@@ -27,9 +27,7 @@ def recall(key: bytes) -> bytes | None:
 
 
 def remember(key: bytes, data: bytes) -> None:
-    """Store `data` if it is small and there is somewhere to write, and drop the oldest."""
-    if len(data) > _MOST_BYTES:
-        return
+    """Store `data` if there is somewhere to write, and drop the oldest."""
     with suppress(OSError, AskewError):
         path = _place(key)
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
