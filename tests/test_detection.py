@@ -1,12 +1,15 @@
 import cv2
 import numpy as np
 import pytest
+import rasterio
 import shapely
-from helpers import make_card, polygon, write_raster
+from helpers import UTM, make_card, polygon, write_raster
 
 import askew
 from askew import AskewError, Boxes
 from askew.detection.windows import Tiling
+from askew.scenes.ground import GroundView
+from askew.scenes.sources import open_scene
 
 
 def paint(width, height, boxes):
@@ -156,3 +159,12 @@ def test_candidates_vote_on_a_box_and_a_close_neighbour_is_only_marked_down():
     assert len(askew.detect(pixels, Fixed(rows, voting=True))) == 4
     plain = askew.detect(pixels, Fixed(rows), score=0.1).boxes
     assert len(plain) == 4 and plain.xywha[0] == pytest.approx(rows[0][:5])
+
+
+@pytest.mark.parametrize(("tiled", "rows"), [(False, 2112), (True, 3584)])
+def test_a_wide_striped_file_gets_lower_windows(tmp_path, tiled, rows):
+    shape = {"width": 50_000, "height": 50_000, "count": 3, "dtype": "uint8", "tiled": tiled}
+    rasterio.open(tmp_path / "a.tif", "w", "GTiff", sparse_ok=True, **shape, **UTM).close()
+    view = GroundView(open_scene(tmp_path / "a.tif"), None)
+    tiles = Tiling(window=3584, overlap=256, stride=32).plan(view.width, view.height, view.tallest)
+    assert {tile.window[2:] for tile in tiles} == {(3584, rows)}

@@ -73,7 +73,7 @@ class Search:
                     yield job.name, job.scene, job.merge.result()
 
     def tiles(self, scene: Scene) -> list[Tile]:
-        return self._tiling.plan(scene.width, scene.height)
+        return self._tiling.plan(scene.width, scene.height, scene.tallest)
 
     def windows(self, scene: Scene, which: slice) -> list[Boxes]:
         """Search some of a scene's `tiles`, for `merged` to take with the rest."""

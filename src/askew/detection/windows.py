@@ -1,7 +1,7 @@
 """The plan of windows that covers a scene."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,9 @@ from askew.card import Running
 from askew.scenes.scaled import scaled
 from askew.scenes.scene import Window
 from askew.support.settings import require
+
+_LOWEST = 2048
+"""Windows are not made lower than this to save memory, as they would cut many more objects."""
 
 
 class Tile(NamedTuple):
@@ -68,12 +71,14 @@ class Tiling:
             window=window, overlap=overlap, stride=running.stride, scales=scales, turns=turns
         )
 
-    def plan(self, width: int, height: int) -> list[Tile]:
+    def plan(self, width: int, height: int, tallest: float = math.inf) -> list[Tile]:
         """Cover each scale with the fewest and then the smallest equal windows, highest first."""
+        rows = int(min(max(tallest, _LOWEST, 2 * self.overlap), self.window))
+        low = replace(self, window=rows - rows % self.stride)
         tiles = (
             Tile(Window(x, y, w, h), (left, top, right, bottom), scale, self.turns)
             for scale in self.scales
-            for y, h, top, bottom in self._spans(scaled(height, scale))
+            for y, h, top, bottom in low._spans(scaled(height, scale))
             for x, w, left, right in self._spans(scaled(width, scale))
         )
         return sorted(tiles, key=lambda tile: tile.top)

@@ -70,6 +70,7 @@ class GroundView(Scene):
             self._view.height,
             source.channels,
         )
+        self.tallest = source.tallest * self._matrix[1, 1]
 
     def covers(self, bounds: np.ndarray) -> bool:
         return self._view.covers(bounds)

@@ -25,7 +25,7 @@ from askew.support.settings import require
 T = TypeVar("T")
 MAX_SIDE = 1_000_000
 _LARGEST_BLOCK = 4 << 30
-_CACHE_BYTES = 64 << 20
+_CACHE_BYTES, _STRIP_BYTES = 64 << 20, 320_000_000
 _PATCH, _PATCHES, _ENOUGH_VALUES, _SWEEP = 128, 16, 10_000, 2048
 _STRICT = {"GDAL_PNG_WHOLE_IMAGE_OPTIM": False}
 """GDAL's quick way through a PNG returns a file that was cut short as blank, with no error."""
@@ -98,6 +98,8 @@ class RasterScene(Scene):
             colours = np.array([c for _, c in sorted(source.colormap(1).items())], np.uint8)
             self._palette = colours[:, :3] * (colours[:, 3:] > 0)
         self._is_tiled_tiff = source.driver == "GTiff" and source.block_shapes[0][1] != self.width
+        if source.block_shapes[0][1] == self.width:
+            self.tallest = _STRIP_BYTES / (self.width * source.count * self.dtype.itemsize)
         if self._is_tiled_tiff or (source.driver == "GTiff" and not source.compression):
             # A file that was cut short, or claims more than it holds, lacks its last pixel.
             self._raw(Window(self.width - 1, self.height - 1, 1, 1).bounds, (1, 1))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
@@ -43,6 +44,8 @@ class Scene(ABC):
     channels: int
     reduction = 1
     """The most that the source can shrink itself without reading every pixel."""
+    tallest = math.inf
+    """The height above which a row of windows would hold on to much of the source."""
 
     @property
     def georeference(self) -> Georeference | None:
