@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 from helpers import command, write_raster
+from PIL import Image
 
 import askew
 from askew.scenes import remote
@@ -82,6 +83,15 @@ def test_a_remote_scene_gives_the_local_ones_boxes_and_keeps_its_secret(server, 
 def test_a_window_fetches_only_its_tiles(server, cog):
     assert np.array_equal(opened(server.url).read(Window(0, 0, 200, 200)), cog[1][:200, :200])
     assert server.sent < len(server.body) / 3
+
+
+def test_a_remote_scene_can_be_viewed_and_a_journal_tells_queries_apart(server, tmp_path):
+    found = askew.detect(f"{server.url}?id=1", journal=tmp_path / "journal")
+    askew.view(server.url, found, out=tmp_path / "picture.png")
+    assert Image.open(tmp_path / "picture.png").size == (1024, 768)
+    server.body = write_raster(tmp_path / "sea.tif", np.ones((64, 64, 3), np.uint8)).read_bytes()
+    assert len(askew.detect(f"{server.url}?id=1", journal=tmp_path / "journal")) == len(found) > 0
+    assert not askew.detect(f"{server.url}?id=2", journal=tmp_path / "journal")
 
 
 def test_s3(server, cog, monkeypatch):

@@ -132,6 +132,8 @@ def train(data: tuple[str, ...], output: str, changes: tuple[str, ...], **option
     for change in changes:
         if "=" not in change:
             raise AskewError(f"--set {change}: write it as KEY=VALUE.")
+    if os.getenv("RANK", "0") != "0":  # under torchrun, every process would give the same ones
+        warnings.simplefilter("ignore", AskewWarning)
     run = askew.train(data, output, settings=dict(c.split("=", 1) for c in changes), **options)
     scored = "" if run.map is None else f", with a validation mAP of {100 * run.map:.1f}"
     if not run.rank:
@@ -250,8 +252,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # what is piped is as a saved file would be
     warnings.showwarning = _show_warning
-    # Under torchrun, every process would give the same warnings.
-    warnings.simplefilter("default" if os.getenv("RANK", "0") == "0" else "ignore", AskewWarning)
+    warnings.simplefilter("default", AskewWarning)
     # Imports make a great many objects that live to the end. Sweeping them, as they are made and
     # again at exit, would be a fifth of a short command.
     gc.set_threshold(100_000)

@@ -76,7 +76,7 @@ def _sidecars(path: Path) -> list[Path]:
 def stamp(place: Location) -> object:
     """Return what changes when a file, or one that GDAL reads with it, is written."""
     if isinstance(place, Address):
-        return str(place)
+        return place.url
     others = [place.with_suffix(case(s)) for s in (".prj", ".tfw") for case in (str, str.upper)]
     others += [place.with_name(f"{place.name}{suffix}") for suffix in (".ovr", ".msk")]
     files = {path: path.stat() for path in (place, *_sidecars(place), *others) if path.exists()}
