@@ -127,6 +127,13 @@ def test_the_best_weights_are_kept_and_the_later_of_a_near_tie(drawn, tmp_path, 
     assert card.training["images"] == 3 and str(drawn.parent) not in card.to_json()
 
 
+def test_starting_weights_bring_their_settings(drawn, tmp_path):
+    options = {"epochs": 1, "val": "none"}
+    first = train(drawn, tmp_path / "a", settings={"depths": (2, 2, 1)}, **options)
+    train(drawn, tmp_path / "b", init=first, **options)
+    assert read_weights(tmp_path / "b/model.safetensors")[1].settings["depths"] == [2, 2, 1]
+
+
 def test_a_run_leaves_its_records(drawn, tmp_path):
     run = train(drawn, tmp_path, model=TINY, epochs=6, settings={"validations": 2})
     rows = list(csv.DictReader((tmp_path / "metrics.csv").read_text().splitlines()))

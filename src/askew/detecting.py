@@ -19,7 +19,7 @@ from askew.detection.results import Detections
 from askew.detection.survey import Engine, InProcess, Source, Viewing, by_sheet, files, survey
 from askew.detection.windows import Tiling
 from askew.labels.types import spaceless
-from askew.loading import DEFAULT_MODEL, Origin, need_extra
+from askew.loading import DEFAULT_MODEL, Origin, load, need_extra
 from askew.scenes.array import ArrayScene
 from askew.scenes.bands import channels, parse_bands
 from askew.scenes.sources import find_scenes, openers, stamp
@@ -79,7 +79,7 @@ def detect(
         card = origin.card()
     else:
         if isinstance(model, str | os.PathLike):
-            model = Origin.of(model, device, precision).open()
+            model = load(model, device=device, precision=precision)
         detector, card = model, model.card
     chosen, area = parse_bands(card.bands if bands is None else bands), None
     require(

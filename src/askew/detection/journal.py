@@ -71,9 +71,9 @@ class Journal:
             with path.open("rb") as file:
                 require(file.read(len(_HEADER)) == _HEADER, f"{path}: is some other file. Move it.")
         self.card, self._path, self._engine = engine.card, path, engine
+        common = version("askew"), settings
         self._keys = {
             name: hashlib.sha256(repr((common, [*map(stamp, own)])).encode()).hexdigest()
-            for common in [(version("askew"), settings)]
             for name, own in places.items()
         }
 

@@ -134,7 +134,7 @@ class Detections:
     def _parts(self) -> Iterator[SceneBoxes]:
         """Yield the boxes a part at a time. As Python objects, they take a kilobyte each."""
         for scene in self.scenes:
-            yield from (scene[slice(i, i + _PART)] for i in range(0, len(scene.boxes), _PART))
+            yield from (scene[i : i + _PART] for i in range(0, len(scene.boxes), _PART))
 
     def rows(self) -> Iterator[outputs.Row]:
         """Yield a dictionary for each box, with the fields that are known for its scene."""

@@ -4,7 +4,6 @@ A task depends on its arguments alone, so Ray may run it again when its worker d
 windows are merged in one place and in one order, so blocks have no seams of their own.
 """
 
-import math
 import os
 import tempfile
 import uuid
@@ -156,8 +155,9 @@ class OnRay:
                 if name not in stored:
                     continue  # another of its blocks failed
                 if isinstance(result, int):
-                    splits[name] = _Split(math.ceil(result / _BLOCK_WINDOWS))
-                    for index, first in enumerate(range(0, result, _BLOCK_WINDOWS)):
+                    firsts = range(0, result, _BLOCK_WINDOWS)
+                    splits[name] = _Split(len(firsts))
+                    for index, first in enumerate(firsts):
                         start(_block, name, index, slice(first, first + _BLOCK_WINDOWS))
                 elif isinstance(result, _Block):
                     assert index is not None

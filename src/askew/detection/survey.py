@@ -18,7 +18,7 @@ from askew.scenes.bands import Bands
 from askew.scenes.ground import GroundView, chosen_resolution, pixel_shape
 from askew.scenes.remote import Location
 from askew.scenes.scene import Scene
-from askew.scenes.sources import open_scene
+from askew.scenes.sources import openers
 from askew.support.errors import AskewError, attempt, warn
 from askew.support.settings import require
 from askew.support.threads import ahead
@@ -108,7 +108,7 @@ class InProcess:
         unopened: deque[Outcome] = deque()
 
         def views() -> Iterator[tuple[str, SearchedView]]:
-            opening = partial(attempt, lambda source: SearchedView(source, self._viewing))
+            opening = partial(attempt, partial(SearchedView, viewing=self._viewing))
             opened = ahead(opening, sources.values(), max(self._search.detector.lanes // 2, 1))
             for name, view in zip(sources, opened, strict=True):
                 if isinstance(view, AskewError):
@@ -124,7 +124,7 @@ class InProcess:
 
 
 def files(paths: Mapping[str, Location], bands: Bands) -> dict[str, Source]:
-    return {name: (path, partial(open_scene, path, bands)) for name, path in paths.items()}
+    return {name: (paths[name], opener) for name, opener in openers(paths, bands).items()}
 
 
 def survey(
